@@ -1,0 +1,69 @@
+"""The producing end of the pipeline."""
+
+import time
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..models import Block
+from ..models.weights import Weights
+from .peer import Peer
+from .store import Order, Receipt
+
+QUICK_SECONDS = 0.125
+"""A block that takes less than this is doubled."""
+WORTHWHILE_GAIN = 1.3
+"""So is one that beat the best rate by this factor: each call of the reward has a fixed cost."""
+
+
+class Sampler(Protocol):
+    """Makes the samples of one kind of workflow."""
+
+    def load(self, weights: Weights) -> None:
+        """Use these weights from now on."""
+
+    def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
+        """`n` attempts: the samples, and a record of each that failed."""
+
+
+class Actor:
+    """Fills a store's orders."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler = sampler
+        self._version, self._wanted, self._best_rate, self._waited = -1, 1, 0.0, 0.0
+
+    def run(self, store: Peer) -> None:
+        """Work until the store closes."""
+        while self.work(store):
+            pass
+
+    def work(self, store: Peer) -> bool:
+        """Fill one order, if there is one. Returns whether the store is still open."""
+        asked = time.perf_counter()
+        order: Order | None = store.submit("order", self._wanted, self._version)()
+        began = time.perf_counter()
+        self._waited += began - asked
+        if order is None or not order.size:
+            return order is not None
+        if order.weights is not None:
+            self.sampler.load(order.weights)
+            self._version = order.version
+        block, failures = self.sampler.sample(order.size)
+        self._adapt(order.size, time.perf_counter() - began)
+        block = block.with_items(version=np.full(len(block), self._version))
+        store.submit("put", block, Receipt(order.size, self._waited, failures))()
+        self._waited = 0.0
+        return True
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """Call the sampler itself, before or after training. Its weights may change."""
+        self._version = -1
+        return getattr(self.sampler, method)(*args)
+
+    def _adapt(self, size: int, seconds: float) -> None:
+        """Grow the block that this actor asks for."""
+        rate = size / seconds
+        if seconds < QUICK_SECONDS or rate > WORTHWHILE_GAIN * self._best_rate:
+            self._wanted = max(self._wanted, size * (8 if seconds < QUICK_SECONDS / 8 else 2))
+        self._best_rate = max(self._best_rate, rate)

@@ -1,0 +1,85 @@
+"""A GFlowNet's sampler: rolls out trajectories and scores their objects."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..envs import Env, Shape
+from ..envs.env import Array
+from ..envs.reward import Scorer
+from ..models import Block, Policy
+from ..models.paths import final_states
+from ..models.weights import Weights, load_weights
+from .rollout import CELLS_PER_PASS, in_chunks, roll_out
+
+SCOUTS = 0.1
+"""By default this share of trajectories explores, each with its own ε drawn from 0 to 1."""
+SLOW_SECONDS = 2e-4
+"""A reward that takes longer than this for each object starves the learner."""
+PROBE_SIZES = (2, 16, 128)
+
+
+@dataclass
+class GFlowNetSampler:
+    env: Env
+    shape: Shape
+    policy: Policy
+    seed: np.random.SeedSequence
+    epsilon: float | None
+    temperature: float
+
+    def __post_init__(self) -> None:
+        self.policy.eval()
+        self._rng, self._probe_rng, self._final_rng = map(np.random.default_rng, self.seed.spawn(3))
+        self._scorer = Scorer(self.env)
+        _ = self._scorer.function  # load the user's model now, not on the training clock
+
+    def load(self, weights: Weights) -> None:
+        load_weights(self.policy, weights)
+
+    def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
+        epsilon: float | Array | None = self.epsilon
+        if epsilon is None:
+            epsilon = np.where(self._rng.random(n) < SCOUTS, self._rng.random(n), 0.0)
+        block = roll_out(self.env, self.policy, n, self._rng, epsilon, self.temperature)
+        log_scores, failures = self.score(final_states(block))
+        block = block.with_items(log_score=log_scores)
+        return block.select(~np.isnan(log_scores)) if failures else block, failures
+
+    def score(self, states: Array) -> tuple[Array, list[dict[str, Any]]]:
+        """Log scores, NaN for each failure that was skipped, and the records of those."""
+        log_scores = self._scorer(states)
+        failures, self._scorer.failures = self._scorer.failures, []
+        return log_scores, failures
+
+    def reward_seconds(self) -> float:
+        """The reward's cost for each object, measured with few calls if it is high."""
+        states = final_states(roll_out(self.env, self.policy, PROBE_SIZES[-1], self._probe_rng))
+
+        def timed(n: int) -> float:
+            began = time.perf_counter()
+            self.score(states[:n])
+            return time.perf_counter() - began
+
+        if (seconds := timed(1)) > 10:  # a shorter first call may be mostly imports
+            return seconds
+        limit = SLOW_SECONDS * PROBE_SIZES[-1]
+        for n in PROBE_SIZES:
+            if limit < (seconds := timed(n)) < 10 * limit:
+                seconds = min(seconds, timed(n))  # it may have been the machine
+            if seconds > limit:
+                break
+        return seconds / n
+
+    def evaluate(self, weights: Weights, n: int) -> tuple[Array, Array]:
+        """log R and log(Π P_F / Π P_B) of `n` trajectories drawn without exploration."""
+        self.load(weights)
+        log_r, log_ratios = [], []
+        for size in in_chunks(self.shape, n):
+            block = roll_out(self.env, self.policy, size, self._final_rng)
+            log_r.append(self.env.log_target(self.score(final_states(block))[0]))
+            per_pass = self.shape.trajectories(CELLS_PER_PASS)
+            log_ratios.append(self.policy.log_ratios(self.env, block, per_pass))
+        return np.concatenate(log_r), np.concatenate(log_ratios)

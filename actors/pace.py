@@ -1,0 +1,46 @@
+"""How much travels at a time, and how far actors may run ahead of the learner."""
+
+import math
+from dataclasses import dataclass
+
+DELIVERY_SECONDS = 0.05
+"""Learner time in one delivery. A Ray call costs 1-2 ms, which this keeps to a few percent."""
+UNTIMED_UPDATES = 16
+MAX_UPDATES = 256
+
+
+@dataclass(frozen=True)
+class Pace:
+    """All sizes are in samples."""
+
+    batch_size: int
+    max_lag: int
+    """Without replay: the most updates between the weights that make a sample and its use."""
+    replay: float
+    """The most replayed samples for each fresh one. With replay, lag is not bounded."""
+    actors: int
+    timed: bool
+    """Whether sizes may follow measured time. If not, a seed repeats exactly."""
+
+    def delivery(self, step: int, update_seconds: float) -> int:
+        """What the learner takes at once: whole batches, and few while the weights change fast."""
+        timed = self.timed and update_seconds > 0
+        updates = min(DELIVERY_SECONDS / update_seconds if timed else UNTIMED_UPDATES, step / 8)
+        if not self.replay:
+            updates = min(updates, (self.max_lag + 1) / (self.actors + 3 if self.actors else 1))
+        return self.batch_size * max(1, min(int(updates), MAX_UPDATES))
+
+    def block(self, delivery: int, wanted: int) -> int:
+        """What one actor makes at once, given the most that it would like to."""
+        if not self.timed:
+            return math.ceil(delivery / (1 + self.replay))
+        share = self.window(delivery) / max(self.actors, 1)
+        return min(wanted, delivery, math.ceil(share))
+
+    def window(self, delivery: int) -> int:
+        """The most that may be ordered but not yet learned from.
+
+        That is a delivery in use, one on its way, and a block for each actor.
+        """
+        enough = (2 + max(self.actors, 1)) * delivery
+        return enough if self.replay else min(enough, (self.max_lag + 1) * self.batch_size)

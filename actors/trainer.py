@@ -1,0 +1,159 @@
+"""The consuming end of the pipeline."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..models import Block
+from ..models.weights import Weights
+from .pace import Pace
+from .peer import Peer, Pending
+
+
+class Learner(Protocol):
+    """Turns the samples of one kind of workflow into weights."""
+
+    def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Any]:
+        """Prepare a block's updates, with this share of the budget spent."""
+
+    def update(self, batch: Any) -> None:
+        """Learn from one batch."""
+
+    def weights(self, averaged: bool = False) -> Weights:
+        """The newest weights, for actors; or their running average, for users."""
+
+    def metrics(self) -> dict[str, float | None]:
+        """Figures since this was last asked."""
+
+    def state(self) -> dict[str, Any]:
+        """Arrays and plain values from which `restore` continues."""
+
+    def restore(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass
+class Progress:
+    """Totals across resumes."""
+
+    steps: int = 0
+    train_seconds: float = 0.0
+    samples: int = 0
+    replayed: int = 0
+    states_visited: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A run ends when either is used up."""
+
+    steps: int | None = None
+    seconds: float | None = None
+
+    def spent(self, progress: Progress) -> float:
+        """The share that has been used."""
+        return max(
+            progress.steps / (self.steps or math.inf),
+            progress.train_seconds / (self.seconds or math.inf),
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    """One stretch of training."""
+
+    progress: Progress
+    metrics: dict[str, float | None]
+    waited_seconds: float
+
+
+class Trainer:
+    """Feeds a learner from the store, and publishes its weights there.
+
+    Where a stretch ends does not affect what is learned: unused batches wait for the next.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner, self.progress = learner, Progress()
+        self._batches: deque[tuple[Any, list[int]]] = deque()
+        self._next: Pending | None = None
+        self._published, self._update_seconds = -1, 0.0
+
+    def start(
+        self, store: Peer, pace: Pace, budget: Budget, idle: Callable[[], object] | None = None
+    ) -> None:
+        """Start the clock. In one process, `idle` lets the actor work when the store is empty."""
+        self._store, self._pace, self._budget, self._idle = store, pace, budget, idle
+        self._origin = time.perf_counter() - self.progress.train_seconds
+
+    def advance(self, seconds: float, pause_every: int | None) -> Report:
+        """Train for this long, or to the next multiple of `pause_every` or the budget's end."""
+        progress, waited, lags, fresh_before = self.progress, 0.0, [], self.progress.samples
+        until = time.perf_counter() + seconds
+        while self._budget.spent(progress) < 1 and (began := time.perf_counter()) < until:
+            if updating := bool(self._batches):
+                batch, (fresh, states, *lag) = self._batches.popleft()
+                self.learner.update(batch)
+                self._update_seconds += (time.perf_counter() - began - self._update_seconds) / 16
+                progress.steps += 1
+                progress.samples += fresh
+                progress.replayed += self._pace.batch_size - fresh
+                progress.states_visited += states
+                lags.append(lag)
+            else:
+                waited += self._refill()
+            progress.train_seconds = time.perf_counter() - self._origin
+            if updating and pause_every and progress.steps % pause_every == 0:
+                break
+        metrics = self.learner.metrics()
+        if fresh := progress.samples - fresh_before:
+            totals, peaks = zip(*lags, strict=True)
+            metrics |= {"lag": sum(totals) / fresh, "lag_max": max(peaks)}
+        return Report(Progress(**asdict(progress)), metrics, waited)
+
+    def averaged_weights(self) -> Weights:
+        return self.learner.weights(averaged=True)
+
+    def state(self) -> dict[str, Any]:
+        return {"progress": asdict(self.progress), "learner": self.learner.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.progress = Progress(**state["progress"])
+        self.learner.restore(state["learner"])
+
+    def _refill(self) -> float:
+        """Try to get the next delivery, and ask for the one after. Returns the time waited."""
+        asked = time.perf_counter()
+        block: Block | None = (self._next or self._request())()
+        self._next = None
+        if block is None and self._idle:
+            self._idle()
+        waited = time.perf_counter() - asked
+        if block is not None:
+            if not self._idle:
+                self._next = self._request()
+            size = self._pace.batch_size
+            batches = self.learner.batches(block, size, self._budget.spent(self.progress))
+            self._batches.extend(zip(batches, self._counts(block), strict=True))
+        return waited
+
+    def _request(self) -> Pending:
+        step = self.progress.steps
+        weights = self.learner.weights() if step > self._published else None
+        self._published = step
+        return self._store.submit("take", step, weights, self._update_seconds)
+
+    def _counts(self, block: Block) -> list[list[int]]:
+        """For each batch: fresh samples, their states, and their total and greatest lag."""
+        fresh, length, version = (
+            block.items[name].reshape(-1, self._pace.batch_size)
+            for name in ("fresh", "length", "version")
+        )
+        lag = fresh * (self.progress.steps + np.arange(len(fresh))[:, None] - version)
+        columns = fresh.sum(axis=1), (fresh * length).sum(axis=1), lag.sum(axis=1), lag.max(axis=1)
+        counts: list[list[int]] = np.stack(columns, axis=1).tolist()
+        return counts

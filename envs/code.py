@@ -1,0 +1,70 @@
+"""The user's own code, named as `file.py:name` in YAML and on the command line."""
+
+import importlib.util
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from .errors import InputError
+
+
+def names_code(value: object) -> bool:
+    """Whether `load_code` would import something for this value."""
+    return isinstance(value, str) and re.fullmatch(r"(?s).+\.py:[^:]+", value) is not None
+
+
+def load_code(value: object) -> Any:
+    """The object that `file.py:name` names. Anything but text is returned as it is."""
+    if not isinstance(value, str):
+        return value
+    if not names_code(value):
+        raise InputError(f"{value!r} does not name code; write it as file.py:name")
+    file, name = value.rsplit(":", 1)
+    module = _import_file(Path(file).expanduser().resolve())
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise InputError(f"{file} defines no {name!r}") from None
+
+
+def name_code(code: Any) -> str:
+    """`file.py:name` for a function or class, or for the class of any other object."""
+    while isinstance(code, partial):
+        code = code.func
+    named = code if hasattr(code, "__qualname__") else type(code)
+    file = getattr(inspect.getmodule(named), "__file__", None) or ""
+    return f"{file if file.endswith('.py') else '<interactive>.py'}:{named.__qualname__}"
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Import a file once, with its folder on the path as if it were a script."""
+    for module in list(sys.modules.values()):
+        if getattr(module, "__dict__", {}).get("__file__") == str(path):
+            return module
+    if not path.is_file():
+        raise InputError(f"there is no file {path}")
+    name = path.stem.replace(".", "_")
+    while name in sys.modules or name in sys.stdlib_module_names:
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    sys.path.insert(0, str(path.parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+Code = Annotated[Callable[..., Any], BeforeValidator(load_code), PlainSerializer(name_code)]
+"""A setting that holds a callable, given as itself or as `file.py:name`."""

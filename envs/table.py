@@ -1,0 +1,159 @@
+"""Reads delimited text as people save it. Every cell stays text until asked for as a number."""
+
+import glob
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from .env import Array
+from .errors import InputError
+from .settings import suggest
+
+MAX_BYTES = 2**30
+MAX_ROWS = 5_000_000
+HEADER_WITHIN = 50
+NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+Column = str | int
+"""A column's name, in any letter case, or its position counted from 1."""
+
+
+class Table:
+    """The rows of a CSV or TSV file that follow its header. Empty rows are left out.
+
+    The header is the first row that holds one of the `expected` names, or else the first row of
+    words that is followed by a row with a number. A file may have none.
+    """
+
+    def __init__(self, path: Path, expected: Sequence[Column] = ()) -> None:
+        import duckdb  # slow to import, and actors never read tables
+
+        self.path = path
+        if not path.is_file():
+            raise InputError(f"There is no file {path}.")
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB for a table.")
+        if path.suffix.lower() in {".zip", ".xlsx", ".xls", ".ods"}:
+            raise InputError(f"{path} is not a text table. Unpack it, or save it as CSV.")
+        self._db = duckdb.connect(
+            config={"autoinstall_known_extensions": False, "temp_directory": ""}
+        )
+        try:
+            raw = self._db.read_csv(
+                glob.escape(str(path.resolve())),
+                header=False,
+                all_varchar=True,
+                null_padding=True,
+                comment="",
+                parallel=False,
+                hive_partitioning=False,
+            ).limit(MAX_ROWS + HEADER_WITHIN)
+            self._cells = [f"c{i}" for i in range(len(raw.columns))]
+            trimmed = (
+                f"nullif(trim(\"{column}\", ' \t\xa0'), '') AS {cell}"
+                for column, cell in zip(raw.columns, self._cells, strict=True)
+            )
+            raw.select(", ".join(trimmed)).filter(self._any_of(self._cells)).to_table("cells")
+            read = raw.count("*").fetchall()[0][0] if path.stat().st_size > MAX_ROWS else 0
+        except duckdb.Error as error:
+            cause = " ".join(str(error).split("Possible")[0].split())[:300]
+            raise InputError(f"{path} does not read as UTF-8 CSV or TSV. {cause}") from None
+        if read >= MAX_ROWS + HEADER_WITHIN:
+            raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows for a table.")
+
+        head = self._db.sql(f"FROM cells LIMIT {HEADER_WITHIN}").fetchall()
+        header = _find_header(head, expected)
+        self._first = 0 if header is None else header + 1
+        if len(head) <= self._first:
+            raise InputError(f"{path} has no rows of data.")
+        self.first_row: tuple[str | None, ...] = head[self._first]
+        self.names: list[str] = [] if header is None else [name or "" for name in head[header]]
+        self._refuse_overhang(head[self._first if header is None else header])
+
+    def find(self, column: Column) -> list[int]:
+        """The positions, from 0, of every column with this name."""
+        if isinstance(column, int):
+            if 1 <= column <= len(self._cells):
+                return [column - 1]
+            raise InputError(f"{self.path} has {len(self._cells)} columns, so none is {column}.")
+        if found := [i for i, name in enumerate(self.names) if _same(name, column)]:
+            return found
+        hint = suggest(column, filter(None, self.names)) if self.names else "It has no header."
+        raise InputError(f"{self.path} has no column {column!r}. {hint}")
+
+    def label(self, position: int) -> str:
+        """How messages refer to a column."""
+        name = self.names[position] if self.names else ""
+        return f"column {name!r}" if name else f"column {position + 1}"
+
+    def where(self, row: int, position: int) -> str:
+        """How messages refer to a cell."""
+        return f"{self.path}, data row {row + 1}, {self.label(position)}"
+
+    def text(self, position: int) -> list[str]:
+        """A column as text, with '' for an empty cell."""
+        return list(self._select(f"coalesce(c{position}, '')"))
+
+    def numbers(self, position: int) -> Array:
+        """A column as float64, with NaN for a cell that is empty or reads NA, NaN or null."""
+        cell, text = f"replace(c{position}, '−', '-')", f"coalesce(c{position}, '')"
+        commas = self._select(f"contains({text}, ',')")
+        if commas.any():
+            grouped = self._select(rf"regexp_full_match({text}, '-?[1-9]\d{{0,2}}(,\d{{3}})+')")
+            if grouped[commas].all() or self._select(f"contains({text}, '.')").any():
+                raise InputError(
+                    f"{self.where(row := int(commas.argmax()), position)}: the comma in "
+                    f"{self.text(position)[row]!r} could mark decimals or thousands. Save the "
+                    "numbers with a decimal point and no thousands separator."
+                )
+            cell = f"replace({cell}, ',', '.')"
+        values = self._select(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
+        blank = self._select(f"lower({text}) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null')")
+        if (wrong := ~np.isfinite(values) & ~blank).any():
+            row = int(wrong.argmax())
+            raise InputError(
+                f"{self.where(row, position)}: {self.text(position)[row]!r} is not a finite number."
+            )
+        return values
+
+    def _select(self, expression: str) -> Array:
+        query = f"SELECT {expression} AS x FROM cells WHERE rowid >= {self._first} ORDER BY rowid"
+        return np.asarray(self._db.sql(query).fetchnumpy()["x"])
+
+    def _refuse_overhang(self, top: Sequence[str | None]) -> None:
+        """A cell beyond the last column means that a separator has split a value."""
+        width = max(i for i, cell in enumerate(top) if cell) + 1
+        if self._cells[width:] and (over := self._select(self._any_of(self._cells[width:]))).any():
+            raise InputError(
+                f"{self.path}, data row {over.argmax() + 1}, has more cells than the {width} of "
+                "the first row. Name every column, and quote any value that holds the separator."
+            )
+
+    @staticmethod
+    def _any_of(cells: Sequence[str]) -> str:
+        return f"coalesce({', '.join(cells)}) IS NOT NULL"
+
+
+def is_number(cell: str | None) -> bool:
+    """Whether a cell looks like a number."""
+    return bool(cell and NUMBER.fullmatch(cell))
+
+
+def _same(name: str | None, column: Column) -> bool:
+    return name is not None and name.casefold() == str(column).strip().casefold()
+
+
+def _find_header(rows: Sequence[Sequence[str | None]], expected: Sequence[Column]) -> int | None:
+    names = [column for column in expected if isinstance(column, str)]
+    matches = [sum(any(_same(cell, name) for cell in row) for name in names) for row in rows]
+    if any(matches):
+        return matches.index(max(matches))
+    for i, (row, below) in enumerate(pairwise(rows)):
+        words = [cell for cell in row if cell]
+        if len(words) >= min(2, len(row)) and not any(map(is_number, words)):
+            if any(map(is_number, below)):
+                return i
+    return None

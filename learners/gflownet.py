@@ -1,0 +1,68 @@
+"""Turns blocks of scored trajectories into updates of a policy."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from ..envs import Env
+from ..models import Block, Policy
+from ..models.paths import Paths, collate, final_states
+from ..models.weights import Weights
+from .gradient import Descent
+from .objectives import Objective, log_weights
+from .tally import Tally
+from .target import Target
+
+
+@dataclass
+class GFlowNetLearner:
+    """Log-probabilities are always recomputed, so neither lag nor exploration enters a loss."""
+
+    env: Env
+    policy: Policy
+    objective: Objective
+    descent: Descent
+    target: Target
+    inflows: bool
+    """Whether the objective reads `Batch.log_inflow`."""
+
+    def __post_init__(self) -> None:
+        self.tally = Tally.empty(self.env.start())
+
+    def batches(self, block: Block, batch_size: int, spent: float) -> list[Paths]:
+        """Prepare a block's updates, with this share of the budget spent."""
+        log_r = self.env.log_target(block.items["log_score"])
+        self.tally.add(final_states(block), log_r)
+        unscaled = self.target.pivot is None
+        log_r = self.target.log_rewards(log_r, batch_size, spent)
+        batches = collate(self.env, block, log_r, batch_size, self.policy.device, self.inflows)
+        if unscaled:
+            with torch.no_grad():  # start log Z at its importance-sampling estimate
+                log_w = log_weights(self.policy.batch(batches[0]))
+                log_z = log_w.logsumexp(dim=0) - math.log(len(log_w))
+                self.policy.log_scale.copy_(log_z - self.policy.log_z)
+        return batches
+
+    def update(self, batch: Paths) -> None:
+        self.descent.minimise(self.objective(self.policy.batch(batch)).mean())
+
+    def weights(self, averaged: bool = False) -> Weights:
+        return self.descent.weights(averaged)
+
+    def metrics(self) -> dict[str, float | None]:
+        best = self.tally.best_log_rewards
+        return {
+            "loss": self.descent.mean_loss(),
+            "distinct": self.tally.count(),
+            "best_log_reward": float(best[0]) if len(best) else None,
+        }
+
+    def state(self) -> dict[str, Any]:
+        return self.descent.state() | {"target": asdict(self.target), "tally": asdict(self.tally)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.descent.restore(state)
+        self.target = Target(**state["target"] | {"anneal_steps": self.target.anneal_steps})
+        self.tally = Tally(**state["tally"])

@@ -1,0 +1,125 @@
+"""From a block of trajectories to the index tensors that one network pass needs."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..envs import Env
+from ..envs.edges import edges_in
+from ..envs.env import Array
+from ..envs.keys import distinct, state_keys
+from .block import Block
+
+MAX_BATCHES = 1024
+"""In one block. A batch's number takes the top 10 bits of its states' keys."""
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """A batch of B trajectories with T steps among U distinct states.
+
+    An edge is a position in a flattened `[U, actions]` table.
+    """
+
+    features: Tensor  # [U, features]
+    forward_mask: Tensor  # [U, forward actions]
+    backward_mask: Tensor | None  # [U, backward actions]; None in a tree
+    state: Tensor  # [T] the state that each step leaves
+    forward_edge: Tensor  # [T]
+    backward_edge: Tensor | None  # [T]
+    in_edges: Tensor | None  # [T, backward actions] forward edges into the step's child
+    in_mask: Tensor | None  # [T, backward actions]
+    trajectory: Tensor  # [T]
+    offsets: Tensor  # [B + 1]
+    log_reward: Tensor  # [B]
+    longest: int
+
+
+def collate(
+    env: Env,
+    block: Block,
+    log_reward: Array,
+    batch_size: int,
+    device: torch.device,
+    inflows: bool = False,
+) -> list[Paths]:
+    """Cut a block into batches. The work is done for all of them at once.
+
+    The block has a row for each state visited: `state`, the `action` taken there, and the
+    backward action that would `undo` it. A stop that was the only choice is not made a step.
+    """
+    states, actions, undo = block.rows["state"], block.rows["action"], block.rows["undo"]
+    last = block.offsets[1:] - 1
+    forced = ~env.forward_mask(states[last])[:, :-1].any(axis=1)
+    is_step, is_stop = np.ones(len(states), dtype=bool), np.zeros(len(states), dtype=bool)
+    is_step[last[forced]], is_stop[last] = False, True
+    steps = np.flatnonzero(is_step)
+    lengths = block.items["length"] - forced
+    trajectory = np.repeat(np.arange(len(block)), lengths)
+    n_batches, stops = -(-len(block) // batch_size), is_stop[steps]
+    n_backward = env.backward_mask(states[:1]).shape[1]
+
+    # Which states need the network? A tree's leaves have nothing to choose in either direction.
+    batch_of_row = np.repeat(np.arange(len(block)) // batch_size, block.items["length"])
+    rows = steps if n_backward == 1 else np.arange(len(states))
+    pool, batch = states.take(rows, axis=0), batch_of_row[rows]
+    if inflows:
+        moves = np.flatnonzero(~stops)
+        into = edges_in(env, states[steps[moves] + 1])
+        pool = np.concatenate([pool, into.other])
+        batch = np.concatenate([batch, batch_of_row[steps[moves[into.row]]]])
+    first, rank = distinct(batch.astype(np.uint64) << 54 | state_keys(pool) >> 10)
+    state_bounds = np.searchsorted(batch[first], np.arange(n_batches + 1))
+    place = rank - state_bounds[batch]
+    unique = pool.take(first, axis=0)
+
+    forward_mask = env.forward_mask(unique)
+    per_state = {"features": env.features(unique), "forward_mask": forward_mask}
+    state = place[: len(rows)] if n_backward == 1 else place[steps]
+    forward_edge = state * forward_mask.shape[1] + actions[steps]
+    per_step = {"state": state, "forward_edge": forward_edge, "trajectory": trajectory % batch_size}
+    if n_backward > 1:
+        # A stop has P_B = 1. It borrows the start state's row, given exactly one backward action.
+        starts = block.offsets[:-1]
+        per_state["backward_mask"] = env.backward_mask(unique).copy()
+        per_state["backward_mask"][rank[starts], 0] = True
+        child = place[np.where(stops, starts[trajectory], steps + 1)]
+        per_step["backward_edge"] = child * n_backward + np.where(stops, 0, undo[steps])
+    if inflows:
+        in_edges = np.repeat(forward_edge[:, None], n_backward, axis=1)
+        in_mask = stops[:, None] & (np.arange(n_backward) == 0)
+        at = moves[into.row], into.action
+        in_edges[at], in_mask[at] = place[len(rows) :] * forward_mask.shape[1] + into.inverse, True
+        per_step |= {"in_edges": in_edges, "in_mask": in_mask}
+
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    bounds = np.minimum(np.arange(n_batches + 1) * batch_size, len(block))
+    columns: dict[str, Any] = dict.fromkeys(
+        ("backward_mask", "backward_edge", "in_edges", "in_mask"), [None] * n_batches
+    )
+    local = [offsets[a : b + 1] - offsets[a] for a, b in pairwise(bounds)]
+    for arrays, cuts in (
+        (per_state, state_bounds),
+        (per_step, offsets[bounds]),
+        ({"log_reward": log_reward}, bounds),
+        ({"offsets": np.concatenate(local)}, bounds + np.arange(n_batches + 1)),
+    ):
+        sizes = np.diff(cuts).tolist()
+        columns |= {name: as_tensor(array, device).split(sizes) for name, array in arrays.items()}
+    columns["longest"] = np.maximum.reduceat(lengths, bounds[:-1]).tolist()
+    return [Paths(**{name: parts[i] for name, parts in columns.items()}) for i in range(n_batches)]
+
+
+def final_states(block: Block) -> Array:
+    """Where each trajectory stopped."""
+    return block.rows["state"].take(block.offsets[1:] - 1, axis=0)
+
+
+def as_tensor(array: Array, device: torch.device) -> Tensor:
+    """An array on the device, where integers widen to int64 and floats become float32."""
+    dtype = {"b": torch.bool, "f": torch.float32}.get(array.dtype.kind, torch.int64)
+    return torch.from_numpy(np.require(array, requirements="CW")).to(device).to(dtype)

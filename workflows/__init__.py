@@ -1,0 +1,25 @@
+"""What users call: workflows, `run`, `resume` and `load`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .api import load, resume, run
+    from .embedded import embedded_ray
+    from .gflownet import GFlowNet
+    from .result import Result
+
+__all__ = ["GFlowNet", "Result", "embedded_ray", "load", "resume", "run"]
+
+_MODULES = {"GFlowNet": "gflownet", "Result": "result", "embedded_ray": "embedded"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `headrace --help` does not wait for PyTorch."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES.get(name, 'api')}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,132 @@
+"""`run`, `resume` and `load`."""
+
+import os
+import time
+from typing import Any, NoReturn
+
+from ..actors.pace import Pace
+from ..actors.trainer import Budget, Progress
+from ..envs import InputError, check_env, survey
+from .config import Config, code_in, describe, parse
+from .continuity import identify, require_same_problem, require_same_settings
+from .crew import Blueprint, assemble
+from .evaluation import Evaluator
+from .folder import RunFolder
+from .gflownet import GFlowNet
+from .options import Options
+from .result import Result
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    workflow: GFlowNet, *, out: PathLike | None = None, resume: bool = False, **options: Any
+) -> Result:
+    """Train a workflow, keep it in the folder `out`, and return it.
+
+    Without `out`, a new folder is made under `runs/`. A folder that holds a run is refused, unless
+    `resume` is set: then that run goes on, and an empty folder starts a new one.
+
+    `options` are `steps`, `seconds`, `seed`, `actors`, `device`, `address` and the other fields of
+    `Options`. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
+    """
+    if not isinstance(workflow, GFlowNet):
+        raise InputError(f"run takes a workflow, such as GFlowNet(env=...), not {workflow!r:.80}.")
+    for name in options.keys() & type(workflow).model_fields:
+        raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of run(...).")
+    checked = Options(**options)
+    check_env(workflow.env, reward=False)
+    evaluator = Evaluator(workflow, survey(workflow.env))
+    name = type(workflow.env).__name__.lower()
+    folder = RunFolder.fresh(name) if out is None else RunFolder(out)
+    with folder.claimed(resume):
+        _launch(workflow, checked, folder, evaluator)
+    return Result(folder, workflow)
+
+
+def resume(path: PathLike, workflow: GFlowNet | None = None, **options: Any) -> Result:
+    """Continue the run in a folder, with its saved options except for those given.
+
+    Budgets are totals, so a finished run needs a larger one. A run that uses your own code needs
+    its `workflow` again, since code that a folder names is never imported.
+    """
+    folder = RunFolder(path)
+    config = folder.config()
+    saved = {key: value for key, value in config.items() if key in Options.model_fields}
+    saved.pop("address", None)
+    if options.keys() & {"steps", "seconds"}:
+        saved.update(steps=None, seconds=None)
+    if workflow is None:
+        refuse_code(folder, config)
+        workflow, _ = parse(config)
+    return run(workflow, out=path, resume=True, **saved | options)
+
+
+def load(path: PathLike, workflow: GFlowNet | None = None) -> Result:
+    """Open a run, finished or not. A run with your own environment or network needs `workflow`."""
+    folder = RunFolder(path)
+    config = folder.config()
+    if workflow is not None:
+        require_same_settings(config, describe(workflow, Options()))
+        return Result(folder, workflow)
+    needed = {key: config[key] for key in ("workflow", "env", "backward", "hidden", "network")}
+    if config["env"]["type"] == "sequences":
+        needed["env"] = {key: config["env"][key] for key in ("type", "alphabet", "length")}
+        needed["env"]["reward"] = _reward_not_loaded
+    refuse_code(folder, needed)
+    return Result(folder, parse(needed)[0])
+
+
+def refuse_code(folder: RunFolder, config: Config) -> None:
+    """A folder may come from anyone, so its settings must not make us import anything."""
+    if code := code_in(config):
+        raise InputError(
+            f"The run in {folder.path} uses your own code ({', '.join(code)}), which a run folder "
+            "is not trusted to import. Pass the workflow again, or on the command line --config FILE."
+        )
+
+
+def _reward_not_loaded(objects: Any) -> NoReturn:
+    raise InputError("This run was loaded without its reward. Pass its workflow to load().")
+
+
+def _launch(workflow: GFlowNet, options: Options, folder: RunFolder, evaluator: Evaluator) -> None:
+    from .loop import Loop  # with TensorBoard, which `load` has no need of
+    from .monitor import monitoring
+
+    began, shape = time.perf_counter(), evaluator.shape
+    config, problem = describe(workflow, options), identify(workflow.env, shape)
+    saved = folder.checkpoint() if folder.holds_run else None
+    progress = Progress(**saved["trainer"]["progress"]) if saved else Progress()
+    if saved:
+        require_same_settings(folder.config(), config)
+        require_same_problem(saved["problem"], problem)
+        budget = Budget(options.steps, options.seconds)
+        if folder.summary().get("status") == "finished" and not 0 < budget.spent(progress) < 1:
+            return
+
+    blueprint = Blueprint(workflow, shape, options.seed, progress.steps)
+    with assemble(blueprint, options) as crew:
+        evaluator.enumerate_states()  # while the actors start
+        crew.ready()
+        actors = 0 if options.actors == 0 else len(crew.actors)
+        timed = bool(actors) or options.steps is None
+        slow = evaluator.measure_reward(crew.actors, timed)
+        problem["log_z"] = evaluator.exact and evaluator.exact.log_z
+        if saved:
+            require_same_problem(saved["problem"], problem)
+            crew.trainer.submit("restore", saved["trainer"])()
+            crew.store.submit("restore", saved["store"])()
+        batch_size, replay = workflow.batching(shape, slow)
+        pace = Pace(batch_size, workflow.max_lag, replay, actors, timed)
+        folder.write_config(config)
+        with monitoring(folder, progress.steps, options.quiet) as monitor:
+            objective = config["objective"] or workflow.chosen_objective(shape)
+            used = {"objective": objective, "batch_size": batch_size, "replay": replay}
+            used |= {"actors": actors, "device": crew.device}
+            monitor.say(
+                f"Training into {folder.path}: " + ", ".join(f"{k} {v}" for k, v in used.items())
+            )
+            used["startup_seconds"] = time.perf_counter() - began
+            facts = {"summary": used, "problem": problem}
+            Loop(crew, evaluator, folder, monitor, options, pace, slow, progress, facts).run()

@@ -1,0 +1,180 @@
+"""The crew as Ray actors."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import ray
+import torch
+
+from ..actors.pace import Pace
+from ..actors.peer import Peer, Pending
+from ..actors.trainer import Budget
+from ..envs import HeadraceError, InputError, Reward
+from .crew import Blueprint, local_device
+from .embedded import REAL_HOME, embedded_ray, usable_cpus
+from .options import MAX_ACTORS, Options
+from .shipping import Parcel
+
+DEFAULT_MAX_ACTORS = 8
+PLACEMENT_SECONDS = 60
+PLACEMENT_SECONDS_EACH = 5
+
+
+class Host:
+    """The one Ray actor class. It builds a role from the blueprint and passes calls on to it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        if REAL_HOME in os.environ:
+            os.environ["HOME"] = os.environ[REAL_HOME]
+        torch.set_num_threads(1)  # busy processes that share cores with several threads crawl
+
+    def __repr__(self) -> str:
+        return self._name
+
+    def placed(self) -> None:
+        """Returns once the cluster has found room for this actor."""
+
+    def build(self, parcel: Parcel, role: str, *args: Any) -> None:
+        self._role = getattr(parcel.open(), role)(*args)
+
+    def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._role, method)(*args)
+
+
+@dataclass(frozen=True)
+class RayPeer:
+    handle: Any
+    watched: list[Any] = field(default_factory=list)
+    """Calls whose failure ends any wait for this peer."""
+
+    def submit(self, method: str, *args: Any) -> Pending:
+        return partial(_result, self.handle.call.remote(method, *args), self.watched)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The resources of each role. Roles share CPUs when there are more of them than CPUs."""
+
+    actors: int
+    cpus: float
+    actor_gpus: float
+    learner_gpus: float
+    device: str
+
+    @classmethod
+    def plan(cls, options: Options, reward: Any, cpus: float, gpus: float) -> "Placement":
+        declared = isinstance(reward, Reward)
+        actor_gpus, actors = reward.gpus if declared else 0.0, options.actors
+        if actors is None:
+            limit = MAX_ACTORS if declared else DEFAULT_MAX_ACTORS
+            actors = max(1, int(min(cpus - 1, limit, gpus // actor_gpus if actor_gpus else limit)))
+        spare, wants_gpu = gpus - actors * actor_gpus, options.device.startswith("cuda")
+        if spare < -1e-9 or (wants_gpu and spare < 1e-3):
+            raise InputError(
+                f"{actors} actor(s) with {actor_gpus:g} GPUs each and a learner with "
+                f"device={options.device} need more than the {gpus:g} GPU(s) that Ray has."
+            )
+        on_gpu = wants_gpu or (options.device == "auto" and spare >= 1e-3)
+        device = "cuda" if on_gpu else "cpu" if options.device == "auto" else options.device
+        # Round down to a share that packs into whole CPUs, and so onto nodes of any size.
+        share = 1 / math.ceil((actors + 1) / cpus) if cpus else 0.0
+        return cls(
+            actors,
+            share // 1e-4 * 1e-4 if share < 1 else 1,
+            actor_gpus,
+            min(spare, 1) * on_gpu,
+            device,
+        )
+
+
+class RayCrew:
+    def __init__(self, parcel: Parcel, placement: Placement, cleanup: ExitStack) -> None:
+        self._parcel, self._cleanup, self._placement = parcel, cleanup, placement
+        self._hosts: list[tuple[Any, tuple[Any, ...]]] = []
+        self._running: list[Any] = []
+        self.device, cpus = placement.device, placement.cpus
+        self.trainer: Peer = self._spawn(
+            "learner", ("trainer", self.device), num_cpus=cpus, num_gpus=placement.learner_gpus
+        )
+        self.actors: list[Peer] = [
+            self._spawn(f"actor {i}", ("actor", i), num_cpus=cpus, num_gpus=placement.actor_gpus)
+            for i in range(placement.actors)
+        ]
+        self.store: Peer = self._spawn(
+            "store", ("store",), num_cpus=0, max_concurrency=placement.actors + 4
+        )
+
+    def ready(self) -> None:
+        placed = [host.placed.remote() for host, _ in self._hosts]
+        seconds = PLACEMENT_SECONDS + PLACEMENT_SECONDS_EACH * len(placed)
+        if waiting := ray.wait(placed, num_returns=len(placed), timeout=seconds)[1]:
+            raise HeadraceError(
+                f"After {seconds} s, Ray has found no room for {len(waiting)} of the run's "
+                f"{len(placed)} actors ({self._placement}). Ask for fewer, or free the cluster."
+            )
+        parcel = ray.put(self._parcel)
+        builds = [host.build.remote(parcel, *role) for host, role in self._hosts]
+        for build in builds:
+            _result(build, builds.copy())
+
+    def start(self, pace: Pace, budget: Budget) -> None:
+        store = RayPeer(self._hosts[-1][0])
+        self._running += [host.call.remote("run", store) for host, _ in self._hosts[1:-1]]
+        self.trainer.submit("start", store, pace, budget)()
+
+    def _spawn(self, name: str, role: tuple[Any, ...], **resources: Any) -> RayPeer:
+        host = ray.remote(Host).options(**resources).remote(name)
+        self._cleanup.callback(ray.kill, host)
+        self._hosts.append((host, role))
+        return RayPeer(host, self._running)
+
+
+@contextmanager
+def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
+    """A crew on the caller's Ray, on the cluster at the address, or else on an embedded Ray."""
+    # The hook is called by the driver only, so it may hold what cannot travel.
+    workflow = blueprint.workflow.model_copy(update={"evaluate": None})
+    parcel = Parcel.of(replace(blueprint, workflow=workflow))
+    plan = partial(Placement.plan, options, workflow.env.scoring()[0])
+    with ExitStack() as cleanup:
+        if ray.is_initialized():
+            if options.address not in (None, "auto", ray.get_runtime_context().gcs_address):
+                raise InputError(f"Ray is already connected, but not to {options.address}.")
+        elif address := options.address or os.environ.get("RAY_ADDRESS"):
+            _connect(address)
+            cleanup.callback(ray.shutdown)
+        else:
+            local_device(options.device)  # refuse what cannot work before Ray starts
+            plan(usable_cpus(), torch.cuda.device_count())
+            cleanup.enter_context(embedded_ray())
+        resources = ray.cluster_resources()
+        yield RayCrew(parcel, plan(resources.get("CPU", 0), resources.get("GPU", 0)), cleanup)
+
+
+def _connect(address: str) -> None:
+    try:
+        ray.init(address=address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Could not join the Ray cluster at {address}: {error}") from None
+
+
+def _result(call: Any, watched: list[Any]) -> Any:
+    """Wait for a call, but raise as soon as a watched one fails. Each failure is raised once."""
+    try:
+        while watched and (done := ray.wait(list({call, *watched}))[0][0]) != call:
+            watched.remove(done)
+            ray.get(done)
+        return ray.get(call)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, HeadraceError):
+            raise error.cause from None
+        raise
+    except ray.exceptions.RayError as error:
+        raise HeadraceError(f"Ray lost one of the run's processes: {error}") from None

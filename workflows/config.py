@@ -1,0 +1,124 @@
+"""Settings as YAML: files, presets and `KEY=VALUE` overrides."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..envs import BUILT_IN, InputError
+from ..envs.code import names_code
+from ..envs.settings import suggest
+from .gflownet import GFlowNet
+from .options import Options
+
+Config = dict[str, Any]
+
+PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
+WORKFLOWS = {"gflownet": GFlowNet}
+TEXT_KEYS = {"alphabet", "table"}
+"""Read as typed: YAML would make `01` a number and `NO` a boolean."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Safe YAML that refuses a repeated key, and reads `1e-3` as a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, value in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{name!r} is set twice", key.start_mark)
+            seen.add(name)
+            if name in TEXT_KEYS and isinstance(value, yaml.ScalarNode) and "null" not in value.tag:
+                value.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def read_yaml(path: Path) -> Config:
+    """The mapping in a file."""
+    try:
+        with path.open("rb") as file:
+            config = yaml.load(file, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{path} must hold settings, one `key: value` to a line.")
+    return config
+
+
+def read_config(source: str, overrides: Sequence[str] = ()) -> Config:
+    """A file or a preset, with overrides. A file's paths are relative to that file."""
+    path = Path(source).expanduser()
+    if not path.is_file():
+        if source not in PRESETS:
+            raise InputError(
+                f"{source!r} is neither a file nor a preset. {suggest(source, PRESETS)}"
+            )
+        path = PRESETS[source]
+    config = read_yaml(path)
+    for parent, key, value in leaves(config):
+        if names_code(value) or (key == "table" and isinstance(value, str)):
+            parent[key] = str(path.absolute().parent / Path(value).expanduser())
+    return override(config, overrides)
+
+
+def override(config: Config, overrides: Sequence[str]) -> Config:
+    """Apply `a.b=value` in place. A budget that is given replaces the whole earlier budget."""
+    if any(text.partition("=")[0] in ("steps", "seconds") for text in overrides):
+        config.update(steps=None, seconds=None)
+    for text in overrides:
+        dotted, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"{text!r} is not a setting. Write KEY=VALUE, such as seconds=20.")
+        *parents, key = dotted.split(".")
+        level = config
+        for parent in parents:
+            if not isinstance(inner := level.get(parent), dict):
+                level[parent] = {"type": inner} if parent == "env" and inner else {}
+            level = level[parent]
+        try:
+            as_typed = key in TEXT_KEYS and value != "null"
+            level[key] = value if as_typed else yaml.load(value, _Loader)
+        except yaml.YAMLError:
+            level[key] = value
+    return config
+
+
+def parse(config: Config) -> tuple[GFlowNet, dict[str, Any]]:
+    """The workflow, and the options of `run`. This imports any code that the settings name."""
+    settings = {str(key): value for key, value in config.items() if key != "format"}
+    if (kind := str(settings.pop("workflow", "gflownet"))) not in WORKFLOWS:
+        raise InputError(f"There is no workflow {kind!r}. {suggest(kind, WORKFLOWS)}")
+    workflow = WORKFLOWS[kind]
+    valid = [*workflow.model_fields, *Options.model_fields]
+    for key in settings.keys() - valid:
+        in_env = [f"env.{name}" for env in BUILT_IN.values() for name in env.model_fields]
+        hint = f"Did you mean 'env.{key}'?" if f"env.{key}" in in_env else suggest(key, valid)
+        raise InputError(f"There is no setting {key!r}. {'Use --out.' if key == 'out' else hint}")
+    options = {key: settings.pop(key) for key in Options.model_fields if key in settings}
+    Options(**options)  # before a table is read
+    return workflow(**settings), options
+
+
+def describe(workflow: GFlowNet, options: Options) -> Config:
+    """The inverse of `parse`, less what belongs to one launch only."""
+    kind = next(name for name, kind in WORKFLOWS.items() if isinstance(workflow, kind))
+    launch = options.model_dump(mode="json", exclude={"address", "quiet"})
+    return {"workflow": kind, **workflow.model_dump(mode="json"), **launch}
+
+
+def leaves(config: Config) -> Iterator[tuple[Config, str, Any]]:
+    """Each value that is not a mapping, with its mapping and key."""
+    for key, value in list(config.items()):
+        yield from leaves(value) if isinstance(value, dict) else [(config, key, value)]
+
+
+def code_in(config: Config) -> list[str]:
+    """The code that parsing these settings would import."""
+    return [value for _, _, value in leaves(config) if names_code(value)]

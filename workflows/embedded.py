@@ -1,0 +1,87 @@
+"""A Ray of our own, on loopback only, that contacts nothing and writes nothing in the user's home.
+
+Left alone, Ray binds every interface and probes the cloud metadata addresses, even with usage
+statistics off. It skips the probe if its daemons find `~/ray_bootstrap_config.yaml`, so they are
+given a private home that has one.
+"""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+REAL_HOME = "HEADRACE_REAL_HOME"
+"""Tells workers which home to go back to before they run the user's code."""
+
+
+def daemon_environment(home: Path) -> dict[str, str]:
+    """Furnish a private home, and return the variables that confine a Ray started with them."""
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    (home / "token").write_text(secrets.token_hex(32))
+    return {
+        "HOME": str(home),
+        REAL_HOME: str(Path.home()),
+        "PYTHONUSERBASE": site.getuserbase(),  # packages of `pip install --user` stay visible
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(home / "token"),
+    }
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may run on. On a SLURM node, Ray would count them all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def embedded_ray() -> Iterator[None]:
+    """Start the embedded Ray. `run` does so itself; wrap several runs in this to start it once."""
+    import ray
+    from ray._private import ray_constants
+    from ray._private.utils import get_num_cpus
+    from ray._raylet import AuthenticationTokenLoader
+
+    with tempfile.TemporaryDirectory(prefix="headrace-home-") as home:
+        confined = daemon_environment(Path(home))
+        for_daemons = {"HOME": confined.pop("HOME")}
+        was_open, on_terminate = ray_constants.ENABLE_RAY_CLUSTER, signal.getsignal(signal.SIGTERM)
+        with _variables(confined):
+            try:
+                ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read its variable on import
+                AuthenticationTokenLoader.instance().reset_cache()
+                with _variables(for_daemons):
+                    ray.init(
+                        address="local",
+                        num_cpus=min(usable_cpus(), get_num_cpus(override_docker_cpu_warning=True)),
+                        include_dashboard=False,
+                        logging_level=logging.ERROR,
+                    )
+                yield
+            finally:
+                ray.shutdown()
+                ray_constants.ENABLE_RAY_CLUSTER = was_open
+                AuthenticationTokenLoader.instance().reset_cache()
+                if signal.getsignal(signal.SIGTERM) is not on_terminate:
+                    signal.signal(signal.SIGTERM, on_terminate)
+
+
+@contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,50 @@
+"""An environment as a setting: built from YAML, and described again for the run folder."""
+
+import dataclasses
+import inspect
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator
+
+from ..envs import BUILT_IN, Env, InputError
+from ..envs.code import load_code, name_code, names_code
+from ..envs.settings import Settings, suggest
+
+
+def parse_env(given: Any) -> Env:
+    """An `Env` from itself, from a type's name, or from a mapping of `type` and settings."""
+    settings = dict(given) if isinstance(given, dict) else {"type": given}
+    if isinstance(kind := settings.pop("type", ""), str):
+        if kind.lower() not in BUILT_IN and not names_code(kind):
+            hint = suggest(kind, [*BUILT_IN, "file.py:Class"])
+            raise InputError(
+                f"{f'there is no type {kind!r}' if kind else 'type is missing'}. {hint}"
+            )
+        kind = BUILT_IN.get(kind.lower()) or load_code(kind)
+    try:
+        env = kind(**settings) if callable(kind) else kind
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # not the call, but the user's code
+            raise
+        hint = "" if inspect.isabstract(kind) else f" It takes {inspect.signature(kind)}."
+        raise InputError(f"{error}.{hint}") from None
+    if not isinstance(env, Env):
+        raise InputError(f"expected an Env, not {env!r:.80}")
+    if settings and env is kind:
+        raise InputError(f"it is already built, so it cannot take {', '.join(settings)}")
+    return env
+
+
+def describe_env(env: Env) -> dict[str, Any]:
+    """The inverse of `parse_env`. Of a user's class, it keeps the plain fields of a dataclass."""
+    names = {kind: name for name, kind in BUILT_IN.items()}
+    settings: dict[str, Any] = {}
+    if isinstance(env, Settings):
+        settings = env.model_dump(mode="json")
+    elif dataclasses.is_dataclass(env):
+        fields = {f.name: getattr(env, f.name) for f in dataclasses.fields(env) if f.init}
+        settings = {k: v for k, v in fields.items() if type(v) in (bool, int, float, str)}
+    return {"type": names.get(type(env)) or name_code(env), **settings}  # type: ignore[call-overload]
+
+
+EnvSetting = Annotated[Env, PlainValidator(parse_env), PlainSerializer(describe_env)]

@@ -1,0 +1,66 @@
+"""Gets the user's own code to the actors, which may be unable to import it."""
+
+import os
+import site
+import sys
+import sysconfig
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from ray import cloudpickle
+
+from ..envs import InputError
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """An object, with the user's modules pickled by value, and the sender's surroundings."""
+
+    pickled: bytes
+    import_path: list[str]
+    working_folder: str
+
+    @classmethod
+    def of(cls, content: Any) -> "Parcel":
+        modules = _user_modules()
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            pickled = cloudpickle.dumps(content)
+        except Exception as error:
+            raise InputError(
+                f"The workflow cannot be sent to the actors: {error}. Create what cannot be "
+                "pickled (a connection, a lock, an open file) inside the factory of a Reward."
+            ) from error
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+        return cls(pickled, [os.path.abspath(entry) for entry in sys.path], os.getcwd())  # noqa: PTH100, PTH109
+
+    def open(self) -> Any:
+        """Where the sender's files exist too, relative paths and late imports work as they did."""
+        if os.path.isdir(self.working_folder):  # noqa: PTH112
+            os.chdir(self.working_folder)
+        sys.path[:0] = [entry for entry in self.import_path if not _is_installed(entry)]
+        return cloudpickle.loads(self.pickled)
+
+
+def _is_installed(path: str) -> bool:
+    roots = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    return path.startswith(roots) or "site-packages" in path or "dist-packages" in path
+
+
+def _user_modules() -> list[ModuleType]:
+    """Python files that are neither installed nor ours. `__main__` travels by value anyway."""
+    taken = {"headrace", "__main__", *cloudpickle.cloudpickle.list_registry_pickle_by_value()}
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and module.__name__ == name
+        and name not in taken
+        and name.partition(".")[0] not in taken
+        and (file := str(vars(module).get("__file__"))).endswith(".py")
+        and not _is_installed(file)
+    ]
