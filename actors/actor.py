@@ -57,8 +57,7 @@ class Actor:
         return True
 
     def ask(self, method: str, *args: Any) -> Any:
-        """Call the sampler itself, before or after training. Its weights may change."""
-        self._version = -1
+        """Call the sampler itself, before or after training."""
         return getattr(self.sampler, method)(*args)
 
     def _adapt(self, size: int, seconds: float) -> None:

@@ -1,6 +1,7 @@
 """A GFlowNet's sampler: rolls out trajectories and scores their objects."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,13 +26,14 @@ PROBE_SIZES = (2, 16, 128)
 class GFlowNetSampler:
     env: Env
     shape: Shape
-    policy: Policy
+    make_policy: Callable[[bool], Policy]
+    """Builds the model: for training if given true, else as users will have it."""
     seed: np.random.SeedSequence
     epsilon: float | None
     temperature: float
 
     def __post_init__(self) -> None:
-        self.policy.eval()
+        self.policy = self.make_policy(True)
         self._rng, self._probe_rng, self._final_rng = map(np.random.default_rng, self.seed.spawn(3))
         self._scorer = Scorer(self.env)
         _ = self._scorer.function  # load the user's model now, not on the training clock
@@ -75,11 +77,12 @@ class GFlowNetSampler:
 
     def evaluate(self, weights: Weights, n: int) -> tuple[Array, Array]:
         """log R and log(Π P_F / Π P_B) of `n` trajectories drawn without exploration."""
-        self.load(weights)
+        policy = self.make_policy(False)
+        load_weights(policy, weights)
         log_r, log_ratios = [], []
         for size in in_chunks(self.shape, n):
-            block = roll_out(self.env, self.policy, size, self._final_rng)
+            block = roll_out(self.env, policy, size, self._final_rng)
             log_r.append(self.env.log_target(self.score(final_states(block))[0]))
             per_pass = self.shape.trajectories(CELLS_PER_PASS)
-            log_ratios.append(self.policy.log_ratios(self.env, block, per_pass))
+            log_ratios.append(policy.log_ratios(self.env, block, per_pass))
         return np.concatenate(log_r), np.concatenate(log_ratios)

@@ -8,9 +8,9 @@ import torch
 from ..envs import Env, Shape
 from ..envs.edges import follow
 from ..envs.env import Array
+from ..envs.errors import InputError
 from ..envs.keys import distinct, state_keys
 from ..envs.survey import MAX_STEPS, too_long
-from ..envs.errors import InputError
 from ..models.block import Block
 from ..models.policy import Policy, masked_log_softmax
 

@@ -104,7 +104,7 @@ class Store:
                 self._version, self._weights = version, deepcopy(weights)
             self._delivery = self._pace.delivery(version, update_seconds)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._ready() or self._stalled(), self._patience)
+            self._changed.wait_for(self._worth_answering, self._patience)
             if not (size := self._ready()):
                 return None
             parts = [self._dequeue(min(size, self._queued))] if self._queued else []
@@ -159,11 +159,11 @@ class Store:
         )
 
     def _room_for(self, wanted: int) -> int:
-        """A whole block; or less, if the learner could otherwise never fill a batch."""
+        """A whole block; or less, if the learner would otherwise go short."""
         if self._weights is None:
             return 0
         size, room = self._pace.block(self._delivery, wanted), max(self._room(), 0)
-        if room >= size or self._queued + self._ordered < self._pace.batch_size:
+        if room >= size or self._queued + self._ordered < self._delivery:
             return min(size, room)
         return 0
 
@@ -172,9 +172,10 @@ class Store:
         batch_size = self._pace.batch_size
         return min(self._delivery, int(self._credit + 1e-6) // batch_size * batch_size)
 
-    def _stalled(self) -> bool:
-        """Whether nothing can arrive before newer weights do."""
-        return self._closed or (not self._ordered and self._room() <= 0)
+    def _worth_answering(self) -> bool:
+        """Whether half a delivery is ready, or nothing more can arrive before newer weights do."""
+        stalled = self._closed or (not self._ordered and self._room() <= 0)
+        return stalled or 2 * self._ready() >= self._delivery
 
     def _without_stale(self, block: Block) -> Block:
         """A block that others overtook may reach the learner too late."""

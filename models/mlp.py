@@ -5,25 +5,30 @@ from functools import cache
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..envs import Shape
 
-ONEDNN_MIN_ROWS = 128
+FAST_PATH_ROWS = 192
+"""With fewer rows than this, oneDNN's fixed costs outweigh its speed."""
 
 
 class MLP(nn.Module):
     """One ReLU trunk for the forward logits, the backward logits and the log flow.
 
-    The head starts at zero, so both policies start uniform.
+    The head starts at zero, so both policies start uniform. With `mixed`, the trunk computes in
+    bfloat16 if the CPU has instructions for it and the inputs are one-hot, which it holds exactly.
+    The weights and the head stay float32.
     """
 
     offsets: Tensor
 
-    def __init__(self, shape: Shape, hidden: Sequence[int]) -> None:
+    def __init__(self, shape: Shape, hidden: Sequence[int], mixed: bool = False) -> None:
         super().__init__()
         self.levels, self.inputs = shape.levels, shape.features * (shape.levels or 1)
         self.outputs = [shape.forward_actions, shape.backward_actions, 1]
+        self.mixed = mixed and bool(self.levels) and _has_bfloat16()
         sizes = [self.inputs, *hidden]
         self.trunk = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
         self.head = nn.Linear(sizes[-1], sum(self.outputs))
@@ -33,30 +38,43 @@ class MLP(nn.Module):
         self.register_buffer("offsets", offsets, persistent=False)
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
-        n = len(features)
-        onednn = n >= ONEDNN_MIN_ROWS and _onednn_is_faster(features.device, self.head.weight.dtype)
-        x = self.head.weight.new_zeros(_bucket(n) if onednn else n, self.inputs)
+        n, full = len(features), self.head.weight.dtype
+        large = n >= FAST_PATH_ROWS and features.is_cpu and full == torch.float32
+        dtype = torch.bfloat16 if large and self.mixed else full
+        x = features.new_zeros(_bucket(n) if large else n, self.inputs, dtype=dtype)
         if self.levels:
             x.scatter_(1, features + self.offsets, 1.0)
         else:
             x[:n] = features
-        x = x.to_mkldnn() if onednn else x
+        if large and not self.mixed and _mkl_is_slow():
+            x = x.to_mkldnn()
         for layer in self.trunk:
-            x = layer(x).relu_()
-        forward, backward, log_flow = self.head(x).to_dense()[:n].split(self.outputs, dim=1)
-        return {"forward": forward, "backward": backward, "log_flow": log_flow.squeeze(1)}
+            x = F.linear(x, layer.weight.to(dtype), layer.bias.to(dtype)).relu_()
+        # With so few outputs, both this product and the softmax are faster transposed.
+        out = torch.addmm(self.head.bias[:, None], self.head.weight, x.to_dense().to(full).T)
+        forward, backward, log_flow = out[:, :n].split_with_sizes(self.outputs)
+        return {"forward": forward.T, "backward": backward.T, "log_flow": log_flow.squeeze(0)}
 
 
 @cache
-def _onednn_is_faster(device: torch.device, dtype: torch.dtype) -> bool:
+def _has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(
+        torch.cpu.get_capabilities().get("avx512_bf16")
+    )
+
+
+@cache
+def _mkl_is_slow() -> bool:
     """MKL, PyTorch's default, leaves AVX-512 unused on AMD. oneDNN is twice as fast there."""
-    if device.type != "cpu" or dtype != torch.float32 or not torch.backends.mkldnn.is_available():
-        return False
     cpu = torch.cpu.get_capabilities()
-    return bool(cpu.get("avx512_f")) and "AMD" in str(cpu.get("cpu_name"))
+    return (
+        torch.backends.mkldnn.is_available()
+        and bool(cpu.get("avx512_f"))
+        and "AMD" in cpu["cpu_name"]
+    )
 
 
 def _bucket(n: int) -> int:
-    """Round up by at most 1/8: oneDNN compiles a kernel for each shape that it meets."""
-    step = max(32, 1 << (n.bit_length() - 4))
+    """Round up to one of a few sizes: oneDNN compiles a kernel for each shape that it meets."""
+    step = max(64, 1 << (n.bit_length() - 4))
     return -(-n // step) * step

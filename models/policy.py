@@ -16,7 +16,7 @@ from .paths import Paths, as_tensor, collate
 def masked_log_softmax(logits: Tensor, mask: Tensor) -> Tensor:
     """Log-probabilities over the allowed actions of each row, and −inf for the others."""
     # Rows are short, and the CPU kernel vectorises only across the dimension that it keeps.
-    return torch.where(mask, logits, -torch.inf).T.log_softmax(dim=0).T
+    return torch.where(mask.T, logits.T, -torch.inf).log_softmax(dim=0).T
 
 
 class Policy(nn.Module):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from ..actors.pace import Pace
 from ..actors.trainer import Budget, Progress
 from ..envs import InputError, check_env, survey
-from .config import Config, code_in, describe, parse
+from .config import Config, code_in, describe, parse, read_config, with_code_from
 from .continuity import identify, require_same_problem, require_same_settings
 from .crew import Blueprint, assemble
 from .evaluation import Evaluator
@@ -50,16 +50,11 @@ def resume(path: PathLike, workflow: GFlowNet | None = None, **options: Any) -> 
     Budgets are totals, so a finished run needs a larger one. A run that uses your own code needs
     its `workflow` again, since code that a folder names is never imported.
     """
-    folder = RunFolder(path)
-    config = folder.config()
+    config = RunFolder(path).config()
     saved = {key: value for key, value in config.items() if key in Options.model_fields}
-    saved.pop("address", None)
     if options.keys() & {"steps", "seconds"}:
         saved.update(steps=None, seconds=None)
-    if workflow is None:
-        refuse_code(folder, config)
-        workflow, _ = parse(config)
-    return run(workflow, out=path, resume=True, **saved | options)
+    return run(workflow or parse(saved_settings(path))[0], out=path, resume=True, **saved | options)
 
 
 def load(path: PathLike, workflow: GFlowNet | None = None) -> Result:
@@ -73,11 +68,21 @@ def load(path: PathLike, workflow: GFlowNet | None = None) -> Result:
     if config["env"]["type"] == "sequences":
         needed["env"] = {key: config["env"][key] for key in ("type", "alphabet", "length")}
         needed["env"]["reward"] = _reward_not_loaded
-    refuse_code(folder, needed)
+    _refuse_code(folder, needed)
     return Result(folder, parse(needed)[0])
 
 
-def refuse_code(folder: RunFolder, config: Config) -> None:
+def saved_settings(path: PathLike, config_file: str | None = None) -> Config:
+    """A run's settings, with any code that they name taken from a file that the user chose."""
+    folder = RunFolder(path)
+    config = folder.config()
+    if config_file is None:
+        _refuse_code(folder, config)
+        return config
+    return with_code_from(read_config(config_file), config)
+
+
+def _refuse_code(folder: RunFolder, config: Config) -> None:
     """A folder may come from anyone, so its settings must not make us import anything."""
     if code := code_in(config):
         raise InputError(

@@ -74,7 +74,7 @@ def override(config: Config, overrides: Sequence[str]) -> Config:
         config.update(steps=None, seconds=None)
     for text in overrides:
         dotted, equals, value = text.partition("=")
-        if not equals:
+        if not equals or text.startswith("-"):
             raise InputError(f"{text!r} is not a setting. Write KEY=VALUE, such as seconds=20.")
         *parents, key = dotted.split(".")
         level = config
@@ -122,3 +122,17 @@ def leaves(config: Config) -> Iterator[tuple[Config, str, Any]]:
 def code_in(config: Config) -> list[str]:
     """The code that parsing these settings would import."""
     return [value for _, _, value in leaves(config) if names_code(value)]
+
+
+def with_code_from(trusted: Config, saved: Config) -> Config:
+    """The saved settings, except that each one that names code is taken from the trusted ones."""
+    merged = dict(saved)
+    for key, value in saved.items():
+        given = trusted.get(key)
+        if key == "env" and isinstance(given, dict) and not names_code(value["type"]):
+            merged[key] = with_code_from(given, value)
+        elif code_in({key: value}):
+            if given is None:
+                raise InputError(f"The run's {key} is your own code, but --config does not set it.")
+            merged[key] = given
+    return merged

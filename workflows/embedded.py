@@ -15,6 +15,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+INLINE_BYTES = 4 * 2**20
+"""Smaller messages skip the object store, whose bookkeeping costs a busy learner a tenth of its speed."""
 REAL_HOME = "HEADRACE_REAL_HOME"
 """Tells workers which home to go back to before they run the user's code."""
 
@@ -63,6 +65,7 @@ def embedded_ray() -> Iterator[None]:
                         num_cpus=min(usable_cpus(), get_num_cpus(override_docker_cpu_warning=True)),
                         include_dashboard=False,
                         logging_level=logging.ERROR,
+                        _system_config={"max_direct_call_object_size": INLINE_BYTES},
                     )
                 yield
             finally:

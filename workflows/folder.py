@@ -72,15 +72,10 @@ class RunFolder:
             (self.path / LOCK).touch()  # marks the folder as ours
 
     def write(self, name: str, data: bytes) -> None:
-        partial = self.path / f".{name}.partial"
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self.path / name)
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(self.path / name) as partial, partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
 
     def write_config(self, config: Config) -> None:
         text = yaml.safe_dump({"format": FORMAT, **config}, sort_keys=False, allow_unicode=True)
@@ -94,6 +89,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} is in format {found}, but this version of Headrace reads {FORMAT}."
             )
+        config.pop("address", None)  # a folder does not get to choose a cluster
         return config
 
     def write_checkpoint(self, state: dict[str, Any]) -> None:
@@ -125,6 +121,19 @@ class RunFolder:
         path = self.path / HISTORY
         lines = path.read_bytes().split(b"\n") if path.exists() else []
         return [json.loads(line) for line in lines[:-1]]  # a kill may have torn the last line
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write, which takes the place of `path` only if all goes well."""
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}.")
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _json(value: Any, indent: int | None = None) -> bytes:

@@ -69,6 +69,9 @@ class GFlowNet(Settings):
     """The backward policy."""
     hidden: tuple[PositiveInt, ...] = (128, 128)
     """Widths of the default network's hidden layers."""
+    precision: Literal["mixed", "float32"] = "mixed"
+    """`mixed` trains the default network's hidden layers in bfloat16 on CPUs that have it. The
+    finished model always evaluates and samples in float32."""
     network: Code | None = None
     """Your own network: a function from a `Shape` to a module with named outputs."""
     optimizer: OptimizerSetting = "soap"
@@ -87,7 +90,7 @@ class GFlowNet(Settings):
     anneal_steps: int | None = Field(None, ge=0)
     """Updates over which the reward's power rises to 1, cut short at a third of the budget. By
     default 25 · ln(states), at most 1,000."""
-    max_lag: int = Field(96, ge=0)
+    max_lag: int = Field(128, ge=0)
     """Without replay, the most updates between the weights that make a sample and its use."""
     replay: float | None = Field(None, ge=0)
     """The most replayed samples for each fresh one, used while fresh ones are lacking. By default
@@ -98,11 +101,12 @@ class GFlowNet(Settings):
     evaluate: Code | None = None
     """`evaluate(model, step)`, which may return a dict of numbers and pictures to log."""
 
-    def policy(self, shape: Shape, seed: int = 0) -> Policy:
+    def policy(self, shape: Shape, seed: int = 0, training: bool = False) -> Policy:
         """A new model on the CPU. The caller's random state is left alone."""
+        mixed = training and self.precision == "mixed"
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            network = self.network(shape) if self.network else MLP(shape, self.hidden)
+            network = self.network(shape) if self.network else MLP(shape, self.hidden, mixed)
         if not isinstance(network, torch.nn.Module):
             raise InputError(f"network must return a torch.nn.Module, not {network!r:.80}.")
         return Policy(network, learn_backward=self.backward == "learned")
@@ -111,12 +115,15 @@ class GFlowNet(Settings):
         self, shape: Shape, seed: np.random.SeedSequence, device: str = "cpu"
     ) -> GFlowNetSampler:
         """What each actor runs."""
-        policy = self.policy(shape).to(device)
-        return GFlowNetSampler(self.env, shape, policy, seed, self.epsilon, self.temperature)
+
+        def make_policy(training: bool) -> Policy:
+            return self.policy(shape, training=training).to(device).eval()
+
+        return GFlowNetSampler(self.env, shape, make_policy, seed, self.epsilon, self.temperature)
 
     def learner(self, shape: Shape, seed: int, device: str) -> GFlowNetLearner:
         """What the learner runs."""
-        policy = self.policy(shape, seed).to(device)
+        policy = self.policy(shape, seed, training=True).to(device)
         anneal_steps = self.anneal_steps
         if anneal_steps is None:
             anneal_steps = min(round(25 * shape.log_states), 1000)

@@ -1,17 +1,9 @@
-"""Trains gfnx for `compare.py`, in the peers' own environment.
+"""Trains gfnx, with the network, step sizes and exploration of its published baselines.
 
-The whole loop is one compiled `lax.scan`, with no metrics and one network pass per update. After
-each stretch of updates the worker saves its forward logits at the given states, prints a JSON line
-and waits for a line on stdin, so that one evaluator judges both libraries, off the clock.
-
-Network, step sizes and exploration schedule are those of gfnx's published baselines.
+A stretch of updates is one compiled `lax.scan`, with no metrics and one network pass for each loss.
 """
 
 import itertools
-import json
-import sys
-import time
-from pathlib import Path
 
 import gfnx
 import jax
@@ -20,10 +12,10 @@ import numpy as np
 import optax
 from gfnx.reward.hypergrid import GeneralHypergridRewardModule
 from gfnx.reward.tfbind import TFBind8RewardModule
+from protocol import folder, job, serve, states
 
-job = json.loads(sys.argv[1])
-folder = Path(job["folder"])
-states = jnp.asarray(np.load(folder / "states.npy"), dtype=jnp.int32)
+dtype = jnp.bfloat16 if job["precision"] == "mixed" else jnp.float32
+states = jnp.asarray(states, dtype=jnp.int32)
 
 
 class TableReward(TFBind8RewardModule):
@@ -55,7 +47,7 @@ n_forward, n_backward = env.action_space.n, env.backward_action_space.n
 
 
 def initial_parameters(key):
-    sizes = [probe_features.shape[1], *job["hidden"], n_forward + n_backward + 1]
+    sizes = [probe_features.shape[1], 256, 256, n_forward + n_backward + 1]
     layers = []
     for fan_in, fan_out in itertools.pairwise(sizes):
         key, for_weight, for_bias = jax.random.split(key, 3)
@@ -67,9 +59,9 @@ def initial_parameters(key):
 
 def network(params, x):
     for weight, bias in params["layers"][:-1]:
-        x = jax.nn.relu(x @ weight + bias)
+        x = jax.nn.relu(x.astype(dtype) @ weight.astype(dtype) + bias.astype(dtype))
     weight, bias = params["layers"][-1]
-    out = x @ weight + bias
+    out = x.astype(jnp.float32) @ weight + bias
     return out[..., :n_forward], out[..., n_forward:-1], out[..., -1]
 
 
@@ -101,7 +93,9 @@ def loss(params, paths):
     total = jnp.pad(jnp.cumsum(error, axis=1), ((0, 0), (1, 0)))
     index = jnp.arange(total.shape[1])
     span = index[None, :] - index[:, None]
-    weight = (span > 0) * 0.9 ** jnp.abs(span) * (index <= live.sum(1)[:, None, None])
+    weight = (
+        (span > 0) * job["subtb_lambda"] ** jnp.abs(span) * (index <= live.sum(1)[:, None, None])
+    )
     squares = (total[:, None, :] - total[:, :, None]) ** 2
     return jnp.mean((weight * squares).sum((1, 2)) / weight.sum((1, 2)))
 
@@ -122,9 +116,7 @@ def update(carry, _):
             logits = jnp.where(jax.random.bernoulli(key, epsilon, (len(obs), 1)), 0.0, logits)
         return logits, {}
 
-    paths, info = gfnx.utils.forward_rollout(
-        for_rollout, job["batch_size"], policy, params, env, env_params
-    )
+    paths, info = gfnx.utils.forward_rollout(for_rollout, 16, policy, params, env, env_params)
     change, state = optimizer.update(jax.grad(loss)(params, paths), state, params)
     carry = (optax.apply_updates(params, change), state, key, step + 1)
     return carry, info["trajectory_length"].sum()
@@ -134,19 +126,12 @@ for_params, for_training = jax.random.split(jax.random.PRNGKey(job["seed"]))
 params = initial_parameters(for_params)
 carry = (params, optimizer.init(params), for_training, jnp.zeros((), jnp.int32))
 stretch = jax.jit(lambda c: jax.lax.scan(update, c, length=job["stretch"])).lower(carry).compile()
-report = {
-    "startup_seconds": time.time() - job["launched"],
-    "train_seconds": 0.0,
-    "transitions": 0,
-    "versions": {"jax": jax.__version__},
-}
-while True:
-    began = time.perf_counter()
+
+
+def train():
+    global carry
     carry, transitions = jax.block_until_ready(stretch(carry))
-    report["train_seconds"] += time.perf_counter() - began
-    report["transitions"] += int(transitions.sum())
-    report["steps"] = int(carry[3])
-    np.save(folder / "logits.npy", network(carry[0], probe_features)[0])
-    print(json.dumps(report), flush=True)
-    if not sys.stdin.readline():
-        break
+    return int(transitions.sum())
+
+
+serve(train, lambda: network(carry[0], probe_features)[0], ["gfnx", "jax"])

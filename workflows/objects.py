@@ -1,0 +1,65 @@
+"""Objects in CSV files: what `headrace sample` writes and `headrace score` reads."""
+
+import csv
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from ..envs import Env, InputError, Sequences
+from ..envs.env import Array
+from ..envs.reward import plain
+from ..envs.table import Column, Table
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+"""Text that begins like this is written after a `'`, so that a spreadsheet does not run it."""
+TEXT_COLUMNS = ("sequence", "sequences", "seq", "variant", "variants", "object")
+
+
+def write_objects(file: TextIO, env: Env, chunks: Iterable[tuple[Any, dict[str, Array]]]) -> None:
+    """Write each chunk of objects with any further columns. Rows of numbers become x0, x1, …"""
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    for i, (objects, more) in enumerate(chunks):
+        if _are_rows(objects):
+            names, columns = _row_names(objects), objects.T.tolist()
+        else:
+            names = ["sequence" if isinstance(env, Sequences) else "object"]
+            texts = (
+                one if isinstance(one, str) else json.dumps(plain(one), default=plain)
+                for one in objects
+            )
+            columns = [[f"'{text}" if text.startswith(FORMULA_STARTS) else text for text in texts]]
+        if i == 0:
+            file.write(",".join([*names, *more]) + "\n")
+        writer.writerows(zip(*columns, *(values.tolist() for values in more.values()), strict=True))
+
+
+def read_objects(path: Path, env: Env, like: Any, columns: list[Column]) -> Any:
+    """Objects of the same kind as the batch `like`, from these columns or the obvious ones."""
+    usual = _row_names(like) if _are_rows(like) else TEXT_COLUMNS
+    table = Table(path, expected=columns or usual)
+    if not columns:
+        present = [name for name in usual if name in map(str.lower, table.names)]
+        columns = list(present) or [i + 1 for i, cell in enumerate(table.first_row) if cell]
+        columns = columns if _are_rows(like) else columns[:1]
+    positions = [table.find(column)[0] for column in columns]
+    if _are_rows(like):
+        return np.stack([table.numbers(position) for position in positions], axis=1)
+    texts = [
+        text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_STARTS) else text
+        for text in table.text(positions[0])
+    ]
+    try:
+        return texts if isinstance(like[0], str) else [json.loads(text) for text in texts]
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: {error.doc!r:.80} is not an object written as JSON.") from None
+
+
+def _are_rows(objects: Any) -> bool:
+    return isinstance(objects, np.ndarray) and objects.ndim == 2 and objects.dtype.kind in "iuf"
+
+
+def _row_names(rows: Array) -> list[str]:
+    return [f"x{i}" for i in range(rows.shape[1])]
