@@ -25,7 +25,7 @@ class Pace:
     def delivery(self, step: int, update_seconds: float) -> int:
         """What the learner takes at once: whole batches, and few while the weights change fast."""
         timed = self.timed and update_seconds > 0
-        updates = min(DELIVERY_SECONDS / update_seconds if timed else UNTIMED_UPDATES, 2 + step / 4)
+        updates = min(DELIVERY_SECONDS / update_seconds if timed else UNTIMED_UPDATES, 2 + step / 8)
         if not self.replay:
             updates = min(updates, (self.max_lag + 1) / (self.actors + 3 if self.actors else 1))
         return self.batch_size * max(1, min(int(updates), MAX_UPDATES))

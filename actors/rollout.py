@@ -33,7 +33,8 @@ def roll_out(
     `epsilon` is one number, or one for each trajectory.
     """
     states, alive = np.repeat(env.start()[None], n, axis=0), np.arange(n)
-    visits, sharing, chance = [], True, np.broadcast_to(epsilon, n)[:, None]
+    visits: list[tuple[Array, Array, Array, Array]] = []
+    sharing, chance = True, np.broadcast_to(epsilon, n)[:, None]
     while len(alive):
         if len(visits) > MAX_STEPS:
             raise too_long(env, states[0])

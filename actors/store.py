@@ -121,10 +121,11 @@ class Store:
             return Block.join(parts).with_items(fresh=fresh).select(self._rng.permutation(size))
 
     def status(self) -> dict[str, float]:
-        """Counters since the run began, how full the queue is, and how long actors have waited."""
+        """Counters since the run began, how full the queue is, and how long an actor has waited."""
         with self._changed:
             fill = min(1.0, self._queued / self._pace.window(self._delivery))
-            return {**self._counts, "store_fill": fill, "actors_waited_seconds": self._waited}
+            waited = self._waited / max(self._pace.actors, 1)
+            return {**self._counts, "store_fill": fill, "waited_seconds": waited}
 
     def state(self) -> dict[str, Any]:
         """Everything that a resumed run needs."""

@@ -69,6 +69,7 @@ class Report:
     progress: Progress
     metrics: dict[str, float | None]
     waited_seconds: float
+    """For samples, since `start`."""
 
 
 class Trainer:
@@ -81,7 +82,7 @@ class Trainer:
         self.learner, self.progress = learner, Progress()
         self._batches: deque[tuple[Any, list[int]]] = deque()
         self._next: Pending | None = None
-        self._published, self._update_seconds = -1, 0.0
+        self._published, self._update_seconds, self._waited = -1, 0.0, 0.0
 
     def start(
         self, store: Peer, pace: Pace, budget: Budget, idle: Callable[[], object] | None = None
@@ -92,7 +93,7 @@ class Trainer:
 
     def advance(self, seconds: float, pause_every: int | None) -> Report:
         """Train for this long, or to the next multiple of `pause_every` or the budget's end."""
-        progress, waited, lags, fresh_before = self.progress, 0.0, [], self.progress.samples
+        progress, lags, fresh_before = self.progress, [], self.progress.samples
         until = time.perf_counter() + seconds
         while self._budget.spent(progress) < 1 and (began := time.perf_counter()) < until:
             if updating := bool(self._batches):
@@ -105,7 +106,7 @@ class Trainer:
                 progress.states_visited += states
                 lags.append(lag)
             else:
-                waited += self._refill()
+                self._refill()
             progress.train_seconds = time.perf_counter() - self._origin
             if updating and pause_every and progress.steps % pause_every == 0:
                 break
@@ -113,7 +114,7 @@ class Trainer:
         if fresh := progress.samples - fresh_before:
             totals, peaks = zip(*lags, strict=True)
             metrics |= {"lag": sum(totals) / fresh, "lag_max": max(peaks)}
-        return Report(Progress(**asdict(progress)), metrics, waited)
+        return Report(Progress(**asdict(progress)), metrics, self._waited)
 
     def averaged_weights(self) -> Weights:
         return self.learner.weights(averaged=True)
@@ -125,21 +126,20 @@ class Trainer:
         self.progress = Progress(**state["progress"])
         self.learner.restore(state["learner"])
 
-    def _refill(self) -> float:
-        """Try to get the next delivery, and ask for the one after. Returns the time waited."""
+    def _refill(self) -> None:
+        """Try to get the next delivery, and ask for the one after."""
         asked = time.perf_counter()
         block: Block | None = (self._next or self._request())()
         self._next = None
         if block is None and self._idle:
             self._idle()
-        waited = time.perf_counter() - asked
+        self._waited += time.perf_counter() - asked
         if block is not None:
             if not self._idle:
                 self._next = self._request()
             size = self._pace.batch_size
             batches = self.learner.batches(block, size, self._budget.spent(self.progress))
             self._batches.extend(zip(batches, self._counts(block), strict=True))
-        return waited
 
     def _request(self) -> Pending:
         step = self.progress.steps

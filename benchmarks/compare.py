@@ -232,9 +232,10 @@ if __name__ == "__main__":
         except FileNotFoundError as error:
             print(f"Skipped: {error}")
     versions = {name: version(name) for name in ("headrace", "torch", "ray")} | PEER_VERSIONS
+    cpu = torch.cpu.get_capabilities()["cpu_name"]
     print(f"\nMedian (least to greatest) over seeds {SEEDS}, unless stated.")
     print(
-        f"{torch.cpu.get_capabilities()['cpu_name']}, {os.cpu_count()} cores; Python {platform.python_version()};",
+        f"{cpu}, {os.cpu_count()} cores; Python {platform.python_version()};",
         end=" ",
     )
     print(", ".join(f"{name} {number}" for name, number in versions.items()))

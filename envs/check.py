@@ -28,10 +28,10 @@ def check_env(env: Env, reward: bool = True) -> None:
     checker = _Checker(env)
     states = checker.walk()
     checker.features(states)
-    some = states[: max(1, CELLS // (states.shape[1] * sum(checker.columns.values())))]
-    checker.inverse(some, edges_out(env, some), forward=True)
-    checker.walk_back(states[:WALKS])
-    checker.inverse(some, edges_in(env, some), forward=False)
+    few = max(1, CELLS // (states.shape[1] * sum(checker.columns.values())))
+    checker.inverse(states[:few], edges_out(env, states[:few]), forward=True)
+    ancestors = checker.walk_back(states[:WALKS])[:few]
+    checker.inverse(ancestors, edges_in(env, ancestors), forward=False)
     finished = states[env.forward_mask(states)[:, -1]]
     checker.objects(finished)
     if reward:
@@ -54,7 +54,7 @@ class _Checker:
         if not holds:
             raise InputError(f"{type(self.env).__name__}: {problem}.")
 
-    def each(self, holds: Array, problem: Callable[[int], str]) -> None:
+    def each(self, holds: Any, problem: Callable[[int], str]) -> None:
         if not holds.all():
             self.require(False, problem(int(holds.argmin())))
 
@@ -109,11 +109,17 @@ class _Checker:
                 raise too_long(self.env, states[0])
             states = self.move("step", states[moving], mask[moving, :-1])
         self.require(len(seen) > 1, "forward_mask() allows no move from the start state")
+        return self.shuffled(seen)
+
+    def shuffled(self, seen: list[Array]) -> Array:
         states = np.concatenate(seen)
         return np.asarray(self.rng.permutation(states[distinct(state_keys(states))[0]]))
 
-    def walk_back(self, states: Array) -> None:
+    def walk_back(self, states: Array) -> Array:
+        """The distinct states of random walks from these back to the start, shuffled."""
+        seen = []
         for _ in range(MAX_STEPS + 1):
+            seen.append(states)
             mask = self.mask("backward_mask", states)
             moving = mask.any(axis=1)
             ends = states[~moving]
@@ -125,7 +131,7 @@ class _Checker:
                 ),
             )
             if not moving.any():
-                return
+                return self.shuffled(seen)
             states = self.move("unstep", states[moving], mask[moving])
         raise too_long(self.env, states[0])
 

@@ -41,7 +41,7 @@ class GymEnv(gymnasium.Env[Array, np.integer[Any]]):
 
     def step(self, action: np.integer[Any]) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         mask = self.action_masks()
-        allowed = 0 <= action < len(mask) and bool(mask[action])
+        allowed = bool(0 <= action < len(mask) and mask[action])
         stops, reward = allowed and bool(action == len(mask) - 1), 0.0
         if allowed and not stops:
             self._state, _ = follow(self.env, self._state, np.array([action]))

@@ -18,15 +18,15 @@ class HyperGrid(Settings, Env):
     R(x) = r0 + r1·[all a > 0.25] + r2·[all 0.3 < a < 0.4], which has a mode near each corner.
     """
 
-    dim: int = Field(4, ge=1, le=1024)
+    dim: int = Field(default=4, ge=1, le=1024)
     """Number of coordinates."""
-    side: int = Field(20, ge=2, le=1024)
+    side: int = Field(default=20, ge=2, le=1024)
     """Values of each coordinate."""
-    r0: float = Field(1e-3, ge=0)
+    r0: float = Field(default=1e-3, ge=0)
     """Reward everywhere. The lower it is, the harder the modes are to find."""
-    r1: float = Field(0.5, ge=0)
+    r1: float = Field(default=0.5, ge=0)
     """Extra reward on the plateau around each corner."""
-    r2: float = Field(2.0, ge=0)
+    r2: float = Field(default=2.0, ge=0)
     """Extra reward on the peak of each plateau."""
 
     @cached_property

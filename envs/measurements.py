@@ -99,7 +99,7 @@ def _choose_columns(
     key_at = [position for column in key for position in table.find(column)]
     score_at = [] if score is None else table.find(score)
     named = [
-        i for i, cell in enumerate(table.first_row) if cell and (table.names or [1] * (i + 1))[i]
+        i for i, cell in enumerate(table.first_row) if cell and (not table.names or table.names[i])
     ]
     free = [i for i in named if i not in key_at + score_at]
     if len(named) < 2 and not (key_at and score_at):

@@ -21,13 +21,13 @@ MAX_FAILURES_IN_A_ROW = 200
 class Reward(Settings):
     """A scorer that is slow to load. It is built once in each actor and never pickled."""
 
-    factory: Code
+    factory: Code = Field(kw_only=False)
     """Takes no argument and returns the function that scores a batch of objects."""
-    batch_size: int | None = Field(None, ge=1)
+    batch_size: int | None = Field(default=None, ge=1)
     """The most objects in one call."""
-    gpus: float = Field(0.0, ge=0)
+    gpus: float = Field(default=0.0, ge=0)
     """GPUs that each actor reserves for its scorer; may be a fraction."""
-    timeout: float | None = Field(None, gt=0)
+    timeout: float | None = Field(default=None, gt=0)
     """Seconds after which a call counts as failed. It is abandoned, not killed."""
     on_error: Literal["raise", "skip"] = "raise"
     """`raise` ends the run; `skip` counts and lists the objects that failed, and goes on."""

@@ -28,7 +28,7 @@ class Sequences(Settings, Env):
 
     alphabet: str = ""
     """The letters, such as `ACGT`. A table supplies its own, in capitals."""
-    length: int = Field(0, ge=0)
+    length: int = Field(default=0, ge=0)
     """Letters in each sequence. A table supplies its own."""
     reward: RewardSetting | None = None
     """A function from a list of strings to scores >= 0, or a `Reward`."""
@@ -36,7 +36,7 @@ class Sequences(Settings, Env):
     """Like `reward`, but returns logarithms, which may be negative or -inf."""
     table: Path | None = None
     """A CSV or TSV file of measurements. A sequence without a row scores 0."""
-    key: Column | list[Column] = []
+    key: Column | list[Column] | None = None
     """The table's column of sequences. With several, each sequence takes its row's score."""
     score: Column | None = None
     """The table's column of scores. Like `key`, needed only where there is a choice."""
@@ -44,11 +44,11 @@ class Sequences(Settings, Env):
     """For a table's scores: `minmax` onto 0 to 1, `clip` negatives to 0, or `exp`."""
     skip_blank: bool = False
     """Treat a table's rows without a score as not measured, instead of refusing them."""
-    exponent: float = Field(1.0, gt=0)
+    exponent: float = Field(default=1.0, gt=0)
     """Above 1, samples lean towards the best scores."""
-    factor: float = Field(1.0, gt=0)
+    factor: float = Field(default=1.0, gt=0)
     """Multiplies every reward, which moves log Z but not the samples."""
-    floor: float = Field(0.0, ge=0)
+    floor: float = Field(default=0.0, ge=0)
     """The least reward of any sequence."""
 
     _measurements: Measurements | None = PrivateAttr(None)
@@ -74,7 +74,7 @@ class Sequences(Settings, Env):
         if self.table is None and (self.key or self.score or self.scale or self.skip_blank):
             raise InputError("key, score, scale and skip_blank apply to a table only.")
         if len(self.alphabet) <= MAX_LETTERS and self.table and not self._measurements:
-            keys = self.key if isinstance(self.key, list) else [self.key]
+            keys = self.key if isinstance(self.key, list) else [self.key] if self.key else []
             found = self._measurements = read_measurements(
                 self.table,
                 keys,

@@ -153,7 +153,7 @@ def _find_header(rows: Sequence[Sequence[str | None]], expected: Sequence[Column
         return matches.index(max(matches))
     for i, (row, below) in enumerate(pairwise(rows)):
         words = [cell for cell in row if cell]
-        if len(words) >= min(2, len(row)) and not any(map(is_number, words)):
-            if any(map(is_number, below)):
-                return i
+        all_words = len(words) >= min(2, len(row)) and not any(map(is_number, words))
+        if all_words and any(map(is_number, below)):
+            return i
     return None

@@ -27,6 +27,8 @@ class GFlowNetLearner:
     target: Target
     inflows: bool
     """Whether the objective reads `Batch.log_inflow`."""
+    tracks_log_z: bool
+    """Whether it is trajectory balance."""
 
     def __post_init__(self) -> None:
         self.tally = Tally.empty(self.env.start())
@@ -39,10 +41,9 @@ class GFlowNetLearner:
         log_r = self.target.log_rewards(log_r, batch_size, spent)
         batches = collate(self.env, block, log_r, batch_size, self.policy.device, self.inflows)
         if unscaled:
-            with torch.no_grad():  # start log Z at its importance-sampling estimate
-                log_w = log_weights(self.policy.batch(batches[0]))
-                log_z = log_w.logsumexp(dim=0) - math.log(len(log_w))
-                self.policy.log_scale.copy_(log_z - self.policy.log_z)
+            self._set_offsets(batches[0])
+        elif self.tracks_log_z:
+            self._keep_log_z_near(batches[0])
         return batches
 
     def update(self, batch: Paths) -> None:
@@ -66,3 +67,25 @@ class GFlowNetLearner:
         self.descent.restore(state)
         self.target = Target(**state["target"] | {"anneal_steps": self.target.anneal_steps})
         self.tally = Tally(**state["tally"])
+
+    @torch.no_grad()
+    def _set_offsets(self, paths: Paths) -> None:
+        """Start log Z at its importance-sampling estimate, and the flows at a typical reward.
+
+        Flows that start near log Z instead teach the policy to stop early.
+        """
+        log_w = log_weights(self.policy.batch(paths))
+        log_z = log_w.logsumexp(dim=0) - math.log(len(log_w))
+        self.policy.log_z_offset.copy_(log_z - self.policy.log_z)
+        self.policy.log_flow_offset.copy_(paths.log_reward.mean())
+
+    @torch.no_grad()
+    def _keep_log_z_near(self, paths: Paths) -> None:
+        """With steep rewards, log Z rises faster than gradient steps can follow.
+
+        All residuals then have one sign and say nothing about the policy. This moves log Z to
+        within a nat of the upper half of the log weights, and does nothing near the optimum.
+        """
+        batch = self.policy.batch(paths)
+        gap = log_weights(batch) - batch.log_z
+        self.policy.log_z_offset += (gap.median() - 1).clamp(min=0) + (gap.max() + 1).clamp(max=0)

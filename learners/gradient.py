@@ -11,7 +11,7 @@ from ..envs import HeadraceError
 from ..models.weights import Weights, export, load_weights
 
 AVERAGE_POWER = 10
-"""Update t enters the average with weight ∝ t⁹, so it spans the last tenth of a run of any length."""
+"""Update t enters the average with weight ∝ t⁹, so it spans the last tenth of any run."""
 
 
 class Descent:

@@ -52,7 +52,10 @@ def trajectory_balance(batch: Batch, penalty: Penalty = huber) -> Tensor:
 
 
 def log_partition_variance(batch: Batch, penalty: Penalty = huber) -> Tensor:
-    """Trajectory balance with the mean log weight for log Z (Richter et al. 2020). Returns `[B]`."""
+    """Trajectory balance with the mean log weight for log Z (Richter et al. 2020).
+
+    Under the squared penalty, its mean is the variance of the log weights. Returns `[B]`.
+    """
     log_w = log_weights(batch)
     return penalty(log_w.mean() - log_w)
 

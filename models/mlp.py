@@ -1,8 +1,9 @@
 """The default network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import pairwise
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -17,9 +18,8 @@ FAST_PATH_ROWS = 192
 class MLP(nn.Module):
     """One ReLU trunk for the forward logits, the backward logits and the log flow.
 
-    The head starts at zero, so both policies start uniform. With `mixed`, the trunk computes in
-    bfloat16 if the CPU has instructions for it and the inputs are one-hot, which it holds exactly.
-    The weights and the head stay float32.
+    With `mixed`, the trunk computes in bfloat16 if the CPU has instructions for it and the inputs
+    are one-hot, which it holds exactly. The weights and the head stay float32.
     """
 
     offsets: Tensor
@@ -32,8 +32,6 @@ class MLP(nn.Module):
         sizes = [self.inputs, *hidden]
         self.trunk = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
         self.head = nn.Linear(sizes[-1], sum(self.outputs))
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
         offsets = torch.arange(shape.features) * (shape.levels or 1)
         self.register_buffer("offsets", offsets, persistent=False)
 
@@ -48,7 +46,7 @@ class MLP(nn.Module):
             x[:n] = features
         if large and not self.mixed and _mkl_is_slow():
             x = x.to_mkldnn()
-        for layer in self.trunk:
+        for layer in cast(Iterable[nn.Linear], self.trunk):
             x = F.linear(x, layer.weight.to(dtype), layer.bias.to(dtype)).relu_()
         # With so few outputs, both this product and the softmax are faster transposed.
         out = torch.addmm(self.head.bias[:, None], self.head.weight, x.to_dense().to(full).T)
@@ -76,5 +74,5 @@ def _mkl_is_slow() -> bool:
 
 def _bucket(n: int) -> int:
     """Round up to one of a few sizes: oneDNN compiles a kernel for each shape that it meets."""
-    step = max(64, 1 << (n.bit_length() - 4))
+    step = max(32, 1 << (n.bit_length() - 4))
     return -(-n // step) * step

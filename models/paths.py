@@ -122,4 +122,4 @@ def final_states(block: Block) -> Array:
 def as_tensor(array: Array, device: torch.device) -> Tensor:
     """An array on the device, where integers widen to int64 and floats become float32."""
     dtype = {"b": torch.bool, "f": torch.float32}.get(array.dtype.kind, torch.int64)
-    return torch.from_numpy(np.require(array, requirements="CW")).to(device).to(dtype)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device).to(dtype)

@@ -26,14 +26,16 @@ class Policy(nn.Module):
     they are used, `backward` logits `[n, backward actions]` and `log_flow` `[n]`.
     """
 
-    log_scale: Tensor
-    """Added to log Z and to every log flow, so that the network need not learn their size."""
+    log_z_offset: Tensor
+    log_flow_offset: Tensor
+    """Added to what is learned, so that rewards of any size train alike."""
 
     def __init__(self, network: nn.Module, learn_backward: bool = True) -> None:
         super().__init__()
         self.network, self.learn_backward = network, learn_backward
         self.log_z = nn.Parameter(torch.zeros(()))
-        self.register_buffer("log_scale", torch.zeros(()))
+        self.register_buffer("log_z_offset", torch.zeros(()))
+        self.register_buffer("log_flow_offset", torch.zeros(()))
 
     @property
     def device(self) -> torch.device:
@@ -49,7 +51,8 @@ class Policy(nn.Module):
         outputs = self(as_tensor(env.features(states), self.device))
         if backward and not self._learns_backward(outputs):
             return torch.zeros(env.backward_mask(states).shape)
-        return outputs["backward" if backward else "forward"].cpu()
+        logits: Tensor = outputs["backward" if backward else "forward"]
+        return logits.cpu()
 
     def probabilities(self, env: Env, states: Array) -> Array:
         """P_F at these states, float64 `[n, forward actions]`."""
@@ -68,10 +71,10 @@ class Policy(nn.Module):
         if paths.backward_mask is None or paths.backward_edge is None:
             log_pb = torch.zeros_like(log_pf)
         else:
-            logits = outputs["backward"] if self._learns_backward(outputs) else log_pf.new_zeros(())
+            logits = outputs["backward"] if self._learns_backward(outputs) else log_pf.new_zeros(1, 1)
             log_pb = masked_log_softmax(logits, paths.backward_mask).take(paths.backward_edge)
         if "log_flow" in outputs:
-            state_log_flow = outputs["log_flow"] + self.log_scale
+            state_log_flow = outputs["log_flow"] + self.log_flow_offset
         else:
             state_log_flow = log_pf.new_full((len(paths.features),), torch.nan)
         log_inflow = None
@@ -83,7 +86,7 @@ class Policy(nn.Module):
             log_pb=log_pb,
             log_flow=state_log_flow.gather(0, paths.state),
             log_reward=paths.log_reward,
-            log_z=self.log_z + self.log_scale,
+            log_z=self.log_z + self.log_z_offset,
             offsets=paths.offsets,
             trajectory=paths.trajectory,
             longest=paths.longest,
@@ -92,7 +95,7 @@ class Policy(nn.Module):
 
     @torch.no_grad()
     def log_ratios(self, env: Env, block: Block, batch_size: int) -> Array:
-        """log(Π P_F / Π P_B) of each trajectory. In a tree, that is its object's log-probability."""
+        """log(Π P_F / Π P_B) of each trajectory. In a tree, that is log P(object)."""
         batches = map(
             self.batch, collate(env, block, np.zeros(len(block)), batch_size, self.device)
         )

@@ -1,6 +1,7 @@
 """`run`, `resume` and `load`."""
 
 import os
+import sys
 import time
 from typing import Any, NoReturn
 
@@ -87,7 +88,7 @@ def _refuse_code(folder: RunFolder, config: Config) -> None:
     if code := code_in(config):
         raise InputError(
             f"The run in {folder.path} uses your own code ({', '.join(code)}), which a run folder "
-            "is not trusted to import. Pass the workflow again, or on the command line --config FILE."
+            "is not trusted to import. Pass the workflow again, or --config FILE to the command."
         )
 
 
@@ -106,8 +107,11 @@ def _launch(workflow: GFlowNet, options: Options, folder: RunFolder, evaluator: 
     if saved:
         require_same_settings(folder.config(), config)
         require_same_problem(saved["problem"], problem)
-        budget = Budget(options.steps, options.seconds)
-        if folder.summary().get("status") == "finished" and not 0 < budget.spent(progress) < 1:
+        summary, spent = folder.summary(), Budget(options.steps, options.seconds).spent(progress)
+        finished = (summary.get("status"), summary.get("steps")) == ("finished", progress.steps)
+        if finished and not 0 < spent < 1:
+            if not options.quiet:
+                print(f"{folder.path} is finished; to go on, set a larger budget.", file=sys.stderr)
             return
 
     blueprint = Blueprint(workflow, shape, options.seed, progress.steps)
@@ -133,5 +137,4 @@ def _launch(workflow: GFlowNet, options: Options, folder: RunFolder, evaluator: 
                 f"Training into {folder.path}: " + ", ".join(f"{k} {v}" for k, v in used.items())
             )
             used["startup_seconds"] = time.perf_counter() - began
-            facts = {"summary": used, "problem": problem}
-            Loop(crew, evaluator, folder, monitor, options, pace, slow, progress, facts).run()
+            Loop(crew, evaluator, folder, monitor, options, progress, problem, used).run(pace, slow)

@@ -1,6 +1,5 @@
 """The `headrace` command. Each command imports what it needs, so that help is quick."""
 
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,21 +69,18 @@ def run(
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
 ) -> None:
     """Train a workflow."""
-    from . import api
-    from .config import parse, read_config
+    from .config import read_config
 
-    workflow, options = parse(read_config(config, overrides or []))
-    _report(api.run(workflow, out=out, resume=resume, **options))
+    _train(read_config(config, overrides or []), out, resume)
 
 
 @app.command(**TAKES_SETTINGS)
 def resume(folder: Folder, overrides: Overrides = None, config: OwnConfig = None) -> None:
     """Continue a run. Budgets are totals, so a finished run needs a larger one."""
-    from . import api
-    from .config import override, parse
+    from .api import saved_settings
+    from .config import override
 
-    workflow, options = parse(override(api.saved_settings(folder, config), overrides or []))
-    _report(api.run(workflow, out=folder, resume=True, **options))
+    _train(override(saved_settings(folder, config), overrides or []), folder, resume=True)
 
 
 @app.command()
@@ -159,40 +155,11 @@ def _writing(path: Path | None, force: bool) -> Iterator[TextIO]:
         yield file
 
 
-def _report(result: "Result") -> None:
-    """The headline figures, and what to try next."""
-    from .config import code_in
-    from .folder import EVENTS, PICTURE, RunFolder
+def _train(config: dict[str, Any], out: Path | None, resume: bool) -> None:
+    from . import api
+    from .config import parse
+    from .folder import RunFolder
+    from .report import report
 
-    s = result.summary
-
-    def figure(name: str, form: str) -> str:
-        return "unknown" if s.get(name) is None else format(s[name], form)
-
-    lines = {
-        "Trained": f"{s['steps']:,} updates on {s['samples']:,} samples in {s['train_seconds']:.1f} s"
-    }
-    if exact := "tv" in s:
-        lines["Exact TV"] = figure("tv", ".4f")
-    lines["log Z"] = f"{figure('log_z', '.4f')} ± {figure('log_z_se', '.4f')}"
-    lines["log Z"] += f" (exact {figure('log_z_exact', '.4f')})" * exact
-    lines["Mean reward"] = (
-        figure("mean_reward", ".4g") + f" (target {figure('mean_reward_target', '.4g')})" * exact
-    )
-    lines["Distinct"] = f"{s['distinct']:,} objects seen"
-    lines["Best"] = ", ".join(f"{b['object']} (log R {b['log_reward']:.3g})" for b in s["best"][:3])
-    if s["failed"]:
-        lines["Failed"] = f"{s['failed']:,} reward calls, listed in summary.json"
-    lines["Picture"] = str(result.path / PICTURE)
-    print("\n".join(f"{name:12} {text}" for name, text in lines.items()))
-
-    folder, config = shlex.quote(str(result.path)), RunFolder(result.path).config()
-    own = f" --config {shlex.quote(str(result.path / 'config.yaml'))}"
-    own_model = own * bool(code_in({"env": config["env"]["type"], "network": config["network"]}))
-    print(
-        f"\nNext:\n"
-        f"  headrace sample {folder} -n 1000 -o samples.csv{own_model}\n"
-        f"  headrace score {folder} samples.csv{own_model}\n"
-        f"  headrace resume {folder} seconds={2 * s['train_seconds'] + 1:.0f}{own * bool(code_in(config))}\n"
-        f"  tensorboard --logdir {shlex.quote(str(result.path / EVENTS))}"
-    )
+    workflow, options = parse(config)
+    print(report(RunFolder(api.run(workflow, out=out, resume=resume, **options).path)))

@@ -1,5 +1,6 @@
 """The crew as Ray actors."""
 
+import gc
 import logging
 import math
 import os
@@ -43,6 +44,7 @@ class Host:
 
     def build(self, parcel: Parcel, role: str, *args: Any) -> None:
         self._role = getattr(parcel.open(), role)(*args)
+        gc.freeze()  # or each full collection would walk all of PyTorch, and stall the pipeline
 
     def call(self, method: str, *args: Any) -> Any:
         return getattr(self._role, method)(*args)
@@ -87,7 +89,7 @@ class Placement:
         share = 1 / math.ceil((actors + 1) / cpus) if cpus else 0.0
         return cls(
             actors,
-            share // 1e-4 * 1e-4 if share < 1 else 1,
+            math.floor(share * 10_000) / 10_000,
             actor_gpus,
             min(spare, 1) * on_gpu,
             device,
@@ -130,7 +132,7 @@ class RayCrew:
         self.trainer.submit("start", store, pace, budget)()
 
     def _spawn(self, name: str, role: tuple[Any, ...], **resources: Any) -> RayPeer:
-        host = ray.remote(Host).options(**resources).remote(name)
+        host: Any = ray.remote(Host).options(**resources).remote(name)
         self._cleanup.callback(ray.kill, host)
         self._hosts.append((host, role))
         return RayPeer(host, self._running)

@@ -23,8 +23,8 @@ def identify(env: Env, shape: Shape) -> dict[str, Any]:
 
 def require_same_settings(before: Config, now: Config) -> None:
     old, new = (_flatten({key: config.get(key) for key in FIXED}) for config in (before, now))
-    if changed := [key for key in {**old, **new} if old.get(key) != new.get(key)]:
-        listed = "; ".join(f"{key} was {old.get(key)!r} and is {new.get(key)!r}" for key in changed)
+    if changed := [key for key in old if old[key] != new.get(key, old[key])]:
+        listed = "; ".join(f"{key} was {old[key]!r} and is {new[key]!r}" for key in changed)
         raise InputError(f"These settings differ from the saved run's: {listed}.")
 
 

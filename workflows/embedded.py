@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 INLINE_BYTES = 4 * 2**20
-"""Smaller messages skip the object store, whose bookkeeping costs a busy learner a tenth of its speed."""
+"""Smaller messages skip the object store, which costs a busy learner a tenth of its speed."""
 REAL_HOME = "HEADRACE_REAL_HOME"
 """Tells workers which home to go back to before they run the user's code."""
 
@@ -49,8 +49,9 @@ def embedded_ray() -> Iterator[None]:
     import ray
     from ray._private import ray_constants
     from ray._private.utils import get_num_cpus
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+    cpus = max(1, min(usable_cpus(), int(get_num_cpus(override_docker_cpu_warning=True))))
     with tempfile.TemporaryDirectory(prefix="headrace-home-") as home:
         confined = daemon_environment(Path(home))
         for_daemons = {"HOME": confined.pop("HOME")}
@@ -62,7 +63,7 @@ def embedded_ray() -> Iterator[None]:
                 with _variables(for_daemons):
                     ray.init(
                         address="local",
-                        num_cpus=min(usable_cpus(), get_num_cpus(override_docker_cpu_warning=True)),
+                        num_cpus=cpus,
                         include_dashboard=False,
                         logging_level=logging.ERROR,
                         _system_config={"max_direct_call_object_size": INLINE_BYTES},

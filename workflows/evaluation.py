@@ -27,7 +27,7 @@ MIN_SAMPLES, MAX_SAMPLES = 8, 20_000
 
 
 def importance_estimate(log_w: Array) -> dict[str, float]:
-    """log Z = log mean w, its standard error by the delta method, and the weights' effective number."""
+    """log Z = log mean w, its standard error by the delta method, and Kish's effective size."""
     if len(log_w) < 2 or not np.isfinite(log_w).any():
         return {"log_z": math.nan, "log_z_se": math.nan, "log_z_ess": 0.0}
     w = np.exp(log_w - log_w.max())
@@ -87,7 +87,7 @@ class Evaluator:
             figures |= {f"evaluate/{name}": value for name, value in (own or {}).items()}
         return figures
 
-    def standing(self, learner_state: dict[str, Any]) -> dict[str, Any]:
+    def standing(self, learner_state: dict[str, Any], samples: int) -> dict[str, Any]:
         """What the summary says at any checkpoint."""
         tally = Tally(**learner_state["tally"])
         with np.errstate(over="ignore"):
@@ -103,7 +103,7 @@ class Evaluator:
         if self.exact:
             target_mean = self.exact.mean_reward(self.exact.probabilities)
             known = {"log_z_exact": self.exact.log_z, "mean_reward_target": target_mean}
-        return known | {"distinct": tally.count(), "best": best}
+        return known | {"distinct": min(tally.count(), samples), "best": best}
 
     def final(
         self, weights: Weights, actors: Sequence[Peer], scored: int
@@ -140,16 +140,9 @@ class Evaluator:
         return ExactTarget(self.env, space, log_rewards)
 
     def _learned_log_z(self) -> float | None:
-        match self.workflow.chosen_objective(self.shape):
-            case "variance":
-                return None
-            case "fm" | "db" | "subtb":
-                start = as_tensor(self.env.features(self.env.start()[None]), self.policy.device)
-                learned = self.policy(start)["log_flow"]
-            case "tb":
-                learned = self.policy.log_z
-            case _ if self.policy.log_z.item() != 0:  # a user's objective has moved it
-                learned = self.policy.log_z
-            case _:
-                return None
-        return float((learned + self.policy.log_scale).item())
+        policy = self.policy
+        if self.workflow.chosen_objective(self.shape) in ("fm", "db", "subtb"):
+            start = as_tensor(self.env.features(self.env.start()[None]), policy.device)
+            return float((policy(start)["log_flow"] + policy.log_flow_offset).item())
+        trained = policy.log_z.item() != 0
+        return (policy.log_z + policy.log_z_offset).item() if trained else None

@@ -63,7 +63,7 @@ class GFlowNet(Settings):
     `tb` where each object has one trajectory, and `subtb` where paths merge."""
     penalty: Literal["huber", "squared"] = "huber"
     """What a built-in objective applies to its residuals."""
-    subtb_lambda: float = Field(0.5, gt=0, le=1)
+    subtb_lambda: float = Field(default=0.5, gt=0, le=1)
     """`subtb` weights a stretch of k steps by this to the power k."""
     backward: Literal["learned", "uniform"] = "learned"
     """The backward policy."""
@@ -76,23 +76,23 @@ class GFlowNet(Settings):
     """Your own network: a function from a `Shape` to a module with named outputs."""
     optimizer: OptimizerSetting = "soap"
     """`soap`, `adam`, or a function from parameter groups to an optimiser."""
-    lr: float | None = Field(None, gt=0)
+    lr: float | None = Field(default=None, gt=0)
     """A constant step size. By default it starts at 0.01, less for wide networks and your own,
     and falls as 1/√(1 + update/400); your own optimiser keeps its own."""
-    batch_size: int | None = Field(None, ge=1, le=2**16)
+    batch_size: int | None = Field(default=None, ge=1, le=2**16)
     """Trajectories in an update. By default 16 to 512, for about 4,096 steps; at most 64 with a
     slow reward."""
-    epsilon: float | None = Field(None, ge=0, le=1)
+    epsilon: float | None = Field(default=None, ge=0, le=1)
     """The chance that an actor's step is uniform. By default a tenth of the trajectories each draw
     their own from 0 to 1, and the rest have 0."""
-    temperature: float = Field(1.0, gt=0)
+    temperature: float = Field(default=1.0, gt=0)
     """Divides the actors' logits."""
-    anneal_steps: int | None = Field(None, ge=0)
+    anneal_steps: int | None = Field(default=None, ge=0)
     """Updates over which the reward's power rises to 1, cut short at a third of the budget. By
     default 25 · ln(states), at most 1,000."""
-    max_lag: int = Field(128, ge=0)
+    max_lag: int = Field(default=128, ge=0)
     """Without replay, the most updates between the weights that make a sample and its use."""
-    replay: float | None = Field(None, ge=0)
+    replay: float | None = Field(default=None, ge=0)
     """The most replayed samples for each fresh one, used while fresh ones are lacking. By default
     0, or 32 with a slow reward."""
     exact: bool | None = None
@@ -134,6 +134,7 @@ class GFlowNet(Settings):
             descent=self._descent(policy),
             target=Target(shape.log_states, anneal_steps),
             inflows=self.objective in ("fm", objectives.flow_matching),
+            tracks_log_z=self.chosen_objective(shape) == "tb",
         )
 
     def chosen_objective(self, shape: Shape) -> str | Callable[[Batch], Tensor]:
@@ -141,11 +142,11 @@ class GFlowNet(Settings):
 
     def batching(self, shape: Shape, slow: bool) -> tuple[int, float]:
         """The batch size and the replay ratio."""
-        size = np.clip(
-            STEPS_PER_BATCH // shape.depth // 16 * 16, 16, SLOW_BATCH_SIZE if slow else 512
+        size = min(
+            16 * math.ceil(STEPS_PER_BATCH / shape.depth / 16), SLOW_BATCH_SIZE if slow else 512
         )
         replay = SLOW_REPLAY * slow if self.replay is None else self.replay
-        return self.batch_size or int(size), replay
+        return self.batch_size or size, replay
 
     def check_outputs(self, policy: Policy, shape: Shape) -> None:
         """Explain what a user's network lacks."""

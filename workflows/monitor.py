@@ -30,10 +30,11 @@ SHOWN = {
     "step": "step {:,}",
     "train_seconds": "{:.0f} s",
     "loss": "loss {:.3g}",
-    "tv": "TV {:.3f}",
     "log_z_learned": "log Z {:.2f}",
     "samples_per_second": "{:,.0f} samples/s",
     "failed": "{:,} failed",
+    "tv": "TV {:.3f}",
+    "tv_seconds": "(at {:.0f} s)",
 }
 
 
@@ -64,6 +65,8 @@ class Monitor:
                     self._writer.add_image(name, array, step, dataformats="HWC"[: array.ndim])
         self._folder.append_history({"step": step, **numbers})
         self._latest |= {"step": step, **numbers}
+        if "tv" in numbers:
+            self._latest["tv_seconds"] = numbers["train_seconds"]
         self._show(spent)
         return numbers
 

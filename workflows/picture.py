@@ -47,7 +47,11 @@ def against_reward(log_rewards: Array, log_ratios: Array, log_z: float) -> "Figu
     figure, (left, right) = _figure(2)
     positive = np.isfinite(log_rewards)
     left.hist(log_rewards[positive], bins=40)
-    left.set(xlabel="log R(x)", ylabel="samples", title=f"{(~positive).sum():,} had reward 0")
+    left.set(
+        xlabel="log R(x)",
+        ylabel="samples",
+        title=f"{positive.sum() / max(len(positive), 1):.1%} of samples have R > 0",
+    )
     _diagonal(right, log_rewards[positive][:MAX_POINTS], log_ratios[positive][:MAX_POINTS] + log_z)
     right.set(xlabel="log R(x)", ylabel="log Z + log P_F − log P_B", title="Exact on the diagonal")
     return figure

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+from headrace.actors import store as store_module
+from headrace.actors.pace import Pace
+from headrace.actors.replay import ReplayBuffer
+from headrace.actors.store import Receipt, Store
+from headrace.models import Block
+
+
+def numbered(ids, version=0):
+    """Sample i has 1 + i % 3 rows, each holding i."""
+    ids = np.asarray(ids)
+    lengths = 1 + ids % 3
+    items = {"id": ids, "length": lengths, "version": np.full(len(ids), version)}
+    return Block(items, {"row": np.repeat(ids, lengths)})
+
+
+def assert_whole(block):
+    assert block.rows["row"].tolist() == numbered(block.items["id"]).rows["row"].tolist()
+
+
+@pytest.mark.parametrize(("capacity", "rows"), [(7, 1000), (1000, 20)])
+def test_a_full_buffer_keeps_the_newest_samples_whole(capacity, rows):
+    buffer, rng, added = (
+        ReplayBuffer(numbered([0]), capacity, 8 * rows),
+        np.random.default_rng(0),
+        0,
+    )
+    for size in rng.integers(1, 15, 50):
+        buffer.add(numbered(np.arange(added, added := added + size)))
+        kept = buffer.read(np.arange(len(buffer)))
+        assert kept.items["id"].tolist() == list(range(added - len(buffer), added))
+        assert len(kept) == min(capacity, added) or len(kept.rows["row"]) > rows - 3
+        assert_whole(kept)
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    monkeypatch.setattr(store_module, "WAIT_SECONDS", 0)
+
+    def opened(**pace):
+        store = Store(np.random.SeedSequence(0))
+        store.open(
+            Pace(**{"batch_size": 4, "max_lag": 8, "replay": 0, "actors": 1, "timed": True} | pace),
+            0,
+        )
+        store.take(0, {}, 0.0)
+        return store
+
+    return opened
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    ("actors", "max_lag", "replay"), [(1, 0, 0), (3, 2, 0), (9, 30, 0), (3, 2, 4)]
+)
+def test_any_interleaving_keeps_the_bounds_and_loses_nothing(opened, seed, actors, max_lag, replay):
+    store, rng = opened(actors=actors, max_lag=max_lag, replay=replay), np.random.default_rng(seed)
+    orders, made, step, fresh, replayed = {}, 0, 0, [], 0
+    for who in rng.integers(actors + 1, size=1500):
+        if who == actors:
+            block = store.take(step, {}, 0.001)
+            if block is not None:
+                assert_whole(block)
+                lag = step + np.arange(len(block)) // 4 - block.items["version"]
+                assert replay or lag.max() <= max_lag
+                fresh += block.items["id"][block.items["fresh"]].tolist()
+                replayed += (~block.items["fresh"]).sum()
+                step += len(block) // 4
+        elif order := orders.pop(who, None):
+            ids = np.arange(made, made := made + order.size)
+            store.put(numbered(ids, order.version), Receipt(order.size))
+        elif (order := store.order(int(rng.integers(1, 40)), -1)).size:
+            orders[who] = order
+    status = store.status()
+    assert step > 20
+    assert len(set(fresh)) == len(fresh)
+    assert made == status["scored"] == len(fresh) + status["dropped"] + store._queued
+    assert replayed <= replay * made
+    assert not replay or (replayed > 0 and status["dropped"] == 0)
+
+
+@pytest.mark.parametrize("replay", [0, 4])
+def test_a_full_store_stops_the_actors(opened, replay):
+    store, made = opened(replay=replay), 0
+    while size := store.order(100, -1).size:
+        store.put(numbered(np.arange(made, made := made + size)), Receipt(size))
+        assert made < 100
+    assert made >= 4
+
+
+def test_the_store_owns_what_it_is_given(opened):
+    store, block = opened(), numbered([0, 1, 2, 3])
+    store.put(block, Receipt(store.order(4, -1).size))
+    block.rows["row"][:] = -1
+    assert_whole(store.take(0, None, 0.0))
+
+
+def test_versions_only_rise_and_known_weights_are_not_sent_again(opened):
+    store = opened()
+    store.take(5, {"w": np.array(5)}, 0.0)
+    store.take(3, {"w": np.array(3)}, 0.0)
+    order = store.order(1, have=0)
+    assert (order.version, order.weights["w"]) == (5, 5)
+    assert store.order(1, have=5).weights is None
+    store.close()
+    assert store.order(1, have=5) is None

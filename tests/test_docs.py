@@ -1,0 +1,52 @@
+"""The manual's Python runs, its links resolve, and its reference page is current."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from headrace import workflows
+from headrace.workflows.config import parse, read_config
+from headrace.workflows.reference import markdown
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.stem}-{i}")
+        for page in PAGES
+        for i, code in enumerate(re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text()))
+    ]
+
+
+def briefly(run, workflow, **options):
+    """Trade a time budget on Ray for a few updates in this process."""
+    short = {"seconds": None, "steps": 20} if "seconds" in options else {}
+    return run(workflow, **options | short | {"actors": 0})
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_blocks_run(code, monkeypatch):
+    monkeypatch.setattr(workflows, "run", partial(briefly, workflows.run))
+    exec(code, {"__name__": "__main__"})
+    for summary in Path().glob("runs/*/summary.json"):
+        assert '"status": "finished"' in summary.read_text()
+
+
+@pytest.mark.parametrize("code", blocks("yaml"))
+def test_yaml_blocks_parse(code):
+    Path("config.yaml").write_text(code)
+    assert isinstance(parse(read_config("config.yaml"))[0], workflows.GFlowNet)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_resolve(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_settings_page_is_current():
+    assert (ROOT / "docs/settings.md").read_text() == markdown(), "run `make docs`"

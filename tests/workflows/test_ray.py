@@ -1,0 +1,145 @@
+"""Runs on real Ray actors. They share one embedded Ray."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from problems import RandomGraph, count_a
+
+from headrace.envs import HyperGrid, InputError, Reward, RewardError, Sequences
+from headrace.learners.objectives import OBJECTIVES
+from headrace.workflows import GFlowNet, load, resume
+from headrace.workflows.config import parse, read_config
+
+pytestmark = pytest.mark.usefixtures("cluster")
+LIGHT = {"hidden": (64, 64), "batch_size": 64}
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_each_objective_learns_a_small_grid(train, objective):
+    workflow = GFlowNet(
+        env=HyperGrid(dim=2, side=8, r0=0.01), objective=objective, max_lag=24, **LIGHT
+    )
+    result = train(workflow, steps=600, actors=1)
+    assert result.summary["tv"] <= 0.03
+    assert result.summary["samples"] == 600 * 64
+    assert 0 < max(row.get("lag_max", 0) for row in result.history) <= 24
+
+
+class Loud(RandomGraph):
+    """Defined in a test file, which no worker can import."""
+
+    def reward(self, objects):
+        Path(f"pid-{os.getpid()}").touch()
+        return super().reward(objects)
+
+
+def test_a_class_from_a_test_file_trains_and_resumes_on_actors(train):
+    workflow = GFlowNet(env=Loud(1), max_lag=0, **LIGHT)
+    first = train(workflow, steps=100, actors=1)
+    assert {row["lag_max"] for row in first.history if "lag_max" in row} == {0}
+    assert not Path(f"pid-{os.getpid()}").exists()
+    summary = resume(
+        "run", workflow.model_copy(update={"max_lag": 8}), steps=400, quiet=True
+    ).summary
+    assert (summary["steps"], summary["tv"] <= 0.03) == (400, True)
+
+
+def test_code_named_in_yaml_reaches_the_actors_by_value(train):
+    for folder in ("project", "elsewhere"):
+        Path(folder).mkdir()
+    Path("project/envs.py").write_text("WEIGHT = 3.0\n")
+    Path("project/scorer.py").write_text(
+        "import envs\ndef f(strings): return [envs.WEIGHT] * len(strings)\n"
+    )
+    Path("project/c.yaml").write_text(
+        "env: {type: sequences, alphabet: AB, length: 3, reward: scorer.py:f}"
+    )
+    os.chdir("elsewhere")
+    workflow, _ = parse(read_config("../project/c.yaml"))
+    Path("../project").rename("../gone")  # as on a node that does not share our files
+    assert train(workflow, steps=3, actors=1).summary["log_z_exact"] == pytest.approx(np.log(24))
+
+
+def test_more_actors_than_cores_each_build_the_reward_once_and_have_their_own_stream(train):
+    def factory():
+        with Path(f"built-{os.getpid()}").open("x") as file:
+            file.write(str(Path.home()))
+
+        def slow(strings):
+            time.sleep(0.005 * len(strings))
+            with Path("scored").open("a") as file:
+                file.write("".join(f"{os.getpid()} {s}\n" for s in strings))
+            return count_a(strings)
+
+        return slow
+
+    actors = min(os.cpu_count(), 3) + 1
+    env = Sequences(alphabet="ACGT", length=24, reward=Reward(factory))
+    summary = train(GFlowNet(env=env, hidden=(16,)), seconds=2, actors=actors).summary
+    assert [path.read_text() for path in Path().glob("built-*")] == [str(Path.home())] * actors
+    pids, strings = zip(*map(str.split, Path("scored").read_text().splitlines()), strict=True)
+    assert len(set(pids)) == actors
+    assert len(set(strings)) >= summary["scored"]
+    assert (summary["dropped"], summary["replayed"] > 0, "tv" in summary) == (0, True, False)
+
+
+def test_a_reward_that_raises_ends_the_run_with_its_traceback_and_a_checkpoint(train):
+    calls = []
+
+    def fragile(strings):
+        calls.append(None)
+        return count_a(strings) if len(calls) < 20 else {}["no such protein"]
+
+    with pytest.raises(RewardError, match=r"(?s)in fragile.*KeyError: 'no such protein'"):
+        train(
+            GFlowNet(env=Sequences(alphabet="ACGT", length=20, reward=fragile)),
+            steps=10**6,
+            actors=1,
+        )
+    assert load("run").summary["status"] == "failed"
+    assert len(load("run").sample(2)) == 2
+
+
+def test_what_cannot_travel_or_be_placed_is_refused(train):
+    lock = threading.Lock()
+    for reward, message in [
+        (lambda s: lock, "factory of a Reward"),
+        (Reward(list, gpus=64), "GPU"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train(GFlowNet(env=Sequences(alphabet="AB", length=2, reward=reward)), actors=1)
+
+
+def ray_processes():
+    return [
+        p for p in psutil.Process().children(recursive=True) if p.status() != psutil.STATUS_ZOMBIE
+    ]
+
+
+def test_the_daemons_live_in_the_products_own_home():
+    daemons = [
+        p
+        for p in ray_processes()
+        if any(name in " ".join(p.cmdline()) for name in ("gcs_server", "dashboard.py"))
+    ]
+    assert len(daemons) >= 2
+    for daemon in daemons:
+        home = Path(daemon.environ()["HOME"])
+        assert home.name.startswith("headrace-home-")
+        assert home != Path.home()
+        assert (home / "ray_bootstrap_config.yaml").is_file()
+        assert daemon.environ()["RAY_AUTH_MODE"] == "token"
+
+
+def test_everything_listens_on_loopback_only():
+    ours = {os.getpid(), *(p.pid for p in ray_processes())}
+    listening = {
+        c.laddr.ip for c in psutil.net_connections() if c.pid in ours and c.status == "LISTEN"
+    }
+    assert listening
+    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
