@@ -68,7 +68,7 @@ def read_measurements(
 
     length = length or Counter(map(len, strings)).most_common(1)[0][0] or 1
     try:
-        alphabet = alphabet or _infer_alphabet(strings)
+        alphabet = alphabet or _infer_alphabet(strings, length)
         keys = state_keys(encode(strings, alphabet, length))
     except SpellingError as error:
         zeros = " Has a spreadsheet dropped leading zeros?" * strings[error.index].isdigit()
@@ -122,11 +122,11 @@ def _choose_columns(
     return key_at, score_at[0]
 
 
-def _infer_alphabet(strings: Sequence[str]) -> str:
+def _infer_alphabet(strings: Sequence[str], length: int) -> str:
     letters = set("".join(strings))
     if any(map(str.islower, letters)):
         for i, string in enumerate(strings):
-            if string not in (string.upper(), string.lower()):
+            if len(string) == length and string not in (string.upper(), string.lower()):
                 raise SpellingError(
                     i, f"{string!r} mixes cases; set alphabet= to say if they differ"
                 )

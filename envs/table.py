@@ -1,6 +1,7 @@
 """Reads delimited text as people save it. Every cell stays text until asked for as a number."""
 
-import glob
+import gzip
+import io
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -34,35 +35,27 @@ class Table:
         self.path = path
         if not path.is_file():
             raise InputError(f"There is no file {path}.")
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB for a table.")
-        if path.suffix.lower() in {".zip", ".xlsx", ".xls", ".ods"}:
-            raise InputError(f"{path} is not a text table. Unpack it, or save it as CSV.")
         self._db = duckdb.connect(
             config={"autoinstall_known_extensions": False, "temp_directory": ""}
         )
         try:
             raw = self._db.read_csv(
-                glob.escape(str(path.resolve())),
+                _utf8(path),
                 header=False,
                 all_varchar=True,
                 null_padding=True,
                 comment="",
                 parallel=False,
-                hive_partitioning=False,
-            ).limit(MAX_ROWS + HEADER_WITHIN)
+            )
             self._cells = [f"c{i}" for i in range(len(raw.columns))]
             trimmed = (
                 f"nullif(trim(\"{column}\", ' \t\xa0'), '') AS {cell}"
                 for column, cell in zip(raw.columns, self._cells, strict=True)
             )
             raw.select(", ".join(trimmed)).filter(self._any_of(self._cells)).to_table("cells")
-            read = raw.count("*").fetchall()[0][0] if path.stat().st_size > MAX_ROWS else 0
         except duckdb.Error as error:
-            cause = " ".join(str(error).split("Possible")[0].split())[:300]
-            raise InputError(f"{path} does not read as UTF-8 CSV or TSV. {cause}") from None
-        if read >= MAX_ROWS + HEADER_WITHIN:
-            raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows for a table.")
+            cause = " ".join(re.split("Possible|The search space", str(error))[0].split())[:300]
+            raise InputError(f"{path} does not read as CSV or TSV. {cause}") from None
 
         head = self._db.sql(f"FROM cells LIMIT {HEADER_WITHIN}").fetchall()
         header = _find_header(head, expected)
@@ -100,16 +93,19 @@ class Table:
     def numbers(self, position: int) -> Array:
         """A column as float64, with NaN for a cell that is empty or reads NA, NaN or null."""
         cell, text = f"replace(c{position}, '−', '-')", f"coalesce(c{position}, '')"
-        commas = self._select(f"contains({text}, ',')")
-        if commas.any():
-            grouped = self._select(rf"regexp_full_match({text}, '-?[1-9]\d{{0,2}}(,\d{{3}})+')")
-            if grouped[commas].all() or self._select(f"contains({text}, '.')").any():
+        if (commas := self._select(f"contains({text}, ',')")).any():
+            marks = [
+                (group, point)
+                for group, point in (",.", ".,")
+                if self._select(f"regexp_full_match({text}, '{_numeral(group, point)}')").all()
+            ]
+            if len(marks) != 1:
                 raise InputError(
                     f"{self.where(row := int(commas.argmax()), position)}: the comma in "
                     f"{self.text(position)[row]!r} could mark decimals or thousands. Save the "
                     "numbers with a decimal point and no thousands separator."
                 )
-            cell = f"replace({cell}, ',', '.')"
+            cell = f"replace(replace({cell}, '{marks[0][0]}', ''), '{marks[0][1]}', '.')"
         values = self._select(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
         blank = self._select(f"lower({text}) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null')")
         if (wrong := ~np.isfinite(values) & ~blank).any():
@@ -140,6 +136,33 @@ class Table:
 def is_number(cell: str | None) -> bool:
     """Whether a cell looks like a number."""
     return bool(cell and NUMBER.fullmatch(cell))
+
+
+def _utf8(path: Path) -> io.BytesIO:
+    """The file's text, unpacked and with plain line ends, if it is within the limits."""
+    too_large = f"{path} is over the limit for a table: {MAX_ROWS:,} rows or {MAX_BYTES:,} bytes."
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(too_large)
+    data, lines = io.BytesIO(), 0
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
+            while text := file.read(2**24):
+                data.write(text.encode())
+                if (lines := lines + text.count("\n")) > MAX_ROWS + 1 or data.tell() > MAX_BYTES:
+                    raise InputError(too_large)
+    except (UnicodeError, gzip.BadGzipFile, EOFError) as error:
+        raise InputError(
+            f"{path} is not UTF-8 text. Unpack it, or save it as CSV in UTF-8. ({error})"
+        ) from None
+    data.seek(0)
+    return data
+
+
+def _numeral(group: str, point: str) -> str:
+    """A pattern for cells that use these thousands and decimal marks properly, or not at all."""
+    return rf"[^.,]*|[-+−]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}][^.,]*)?"
 
 
 def _same(name: str | None, column: Column) -> bool:

@@ -71,7 +71,9 @@ class Policy(nn.Module):
         if paths.backward_mask is None or paths.backward_edge is None:
             log_pb = torch.zeros_like(log_pf)
         else:
-            logits = outputs["backward"] if self._learns_backward(outputs) else log_pf.new_zeros(1, 1)
+            logits = (
+                outputs["backward"] if self._learns_backward(outputs) else log_pf.new_zeros(1, 1)
+            )
             log_pb = masked_log_softmax(logits, paths.backward_mask).take(paths.backward_edge)
         if "log_flow" in outputs:
             state_log_flow = outputs["log_flow"] + self.log_flow_offset

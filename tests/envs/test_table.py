@@ -13,6 +13,7 @@ SAVED_AS = {
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": "seq;score\nAC;1,5\nNA;2\nCC;0\n",
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "blank rows": "\nseq,score\n\nAC,1.5\n,\nNA,2\nCC,0\n\n",
     "title": "Screen 4, second plate\n\n" + CLEAN,
     "padded title": "Screen 4,\n" + CLEAN,
@@ -48,6 +49,13 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form, columns):
 
 def test_a_table_may_be_gzipped_or_lack_a_header(read):
     assert read(CLEAN, "t.csv.gz").fingerprint() == read(CLEAN.partition("\n")[2]).fingerprint()
+
+
+@pytest.mark.parametrize("cells", [("1,200.5", "2,000"), ("1.200,5", "2.000"), ("1200,5", "2E3")])
+def test_a_column_shows_which_mark_is_its_decimal_point(read, cells):
+    assert rewards(read("s;y\nA;{}\nB;{}\n".format(*cells)), ["A", "B"]) == pytest.approx(
+        [1200.5, 2000]
+    )
 
 
 def test_digits_stay_text(read):
@@ -90,6 +98,7 @@ def test_blank_scores_can_count_as_not_measured(read):
         (CLEAN + "AA,high\n", {}, "'high' is not a finite number"),
         (CLEAN + "AA,inf\n", {}, "'inf' is not a finite number"),
         (CLEAN + "AA,1,5\n", {}, "data row 4, has more cells"),
+        (CLEAN + "CC,0\n" * 30_000 + "AA,1,5\n", {}, "more cells|Expected Number of Columns"),
         (CLEAN + "Aa,1\n", {}, "mixes cases"),
         ("s;y\nAA;1,234\nAC;2\n", {}, "decimals or thousands"),
         ("s,y,z\nAA,1,2\n", {}, "set score=.*'y'.*'z'"),
@@ -99,6 +108,7 @@ def test_blank_scores_can_count_as_not_measured(read):
         ("s,y\n", {"key": "s"}, "no rows"),
         ("", {}, "no rows"),
     ],
+    ids=lambda value: str(value)[-30:],
 )
 def test_a_bad_table_is_refused_with_its_cause(read, text, settings, cause):
     with pytest.raises(InputError, match=cause):
