@@ -1,22 +1,27 @@
 """A GFlowNet's sampler: rolls out trajectories and scores their objects."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 
 from ..envs import Env, Shape
 from ..envs.env import Array
+from ..envs.keys import distinct, state_keys
 from ..envs.reward import Scorer
 from ..models import Block, Policy
 from ..models.paths import final_states
 from ..models.weights import Weights, load_weights
-from .rollout import CELLS_PER_PASS, in_chunks, roll_out
+from .rollout import in_chunks, log_ratios, roll_back, roll_out
 
 SCOUTS = 0.1
 """By default this share of trajectories explores, each with its own ε drawn from 0 to 1."""
+RARE, FROM_KNOWN = 0.1, 0.25
+"""If an environment's known states are under a tenth of all, a quarter of samples end at them."""
 SLOW_SECONDS = 2e-4
 """A reward that takes longer than this for each object starves the learner."""
 PROBE_SIZES = (2, 16, 128)
@@ -42,10 +47,7 @@ class GFlowNetSampler:
         load_weights(self.policy, weights)
 
     def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
-        epsilon: float | Array | None = self.epsilon
-        if epsilon is None:
-            epsilon = np.where(self._rng.random(n) < SCOUTS, self._rng.random(n), 0.0)
-        block = roll_out(self.env, self.policy, n, self._rng, epsilon, self.temperature)
+        block = self._explore(n)
         log_scores, failures = self.score(final_states(block))
         block = block.with_items(log_score=log_scores)
         return block.select(~np.isnan(log_scores)) if failures else block, failures
@@ -58,11 +60,12 @@ class GFlowNetSampler:
 
     def reward_seconds(self) -> float:
         """The reward's cost for each object, measured with few calls if it is high."""
-        states = final_states(roll_out(self.env, self.policy, PROBE_SIZES[-1], self._probe_rng))
+        states = final_states(roll_out(self.env, self.policy, 512, self._probe_rng))
+        unscored = cycle(distinct(state_keys(states))[0])  # the user's function may have a cache
 
         def timed(n: int) -> float:
-            began = time.perf_counter()
-            self.score(states[:n])
+            batch, began = states[list(islice(unscored, n))], time.perf_counter()
+            self.score(batch)
             return time.perf_counter() - began
 
         if (seconds := timed(1)) > 10:  # a shorter first call may be mostly imports
@@ -79,10 +82,21 @@ class GFlowNetSampler:
         """log R and log(Π P_F / Π P_B) of `n` trajectories drawn without exploration."""
         policy = self.make_policy(False)
         load_weights(policy, weights)
-        log_r, log_ratios = [], []
+        log_r, ratios = [], []
         for size in in_chunks(self.shape, n):
             block = roll_out(self.env, policy, size, self._final_rng)
             log_r.append(self.env.log_target(self.score(final_states(block))[0]))
-            per_pass = self.shape.trajectories(CELLS_PER_PASS)
-            log_ratios.append(policy.log_ratios(self.env, block, per_pass))
-        return np.concatenate(log_r), np.concatenate(log_ratios)
+            ratios.append(log_ratios(self.env, self.shape, policy, block))
+        return np.concatenate(log_r), np.concatenate(ratios)
+
+    def _explore(self, n: int) -> Block:
+        env, policy, rng = self.env, self.policy, self._rng
+        blocks, known = [], env.known_states()
+        if known is not None and len(known) < RARE * math.exp(min(self.shape.log_states, 100)):
+            chosen = rng.integers(len(known), size=rng.binomial(n, FROM_KNOWN))
+            blocks += [roll_back(env, policy, known[chosen], rng)] if len(chosen) else []
+        if left := n - sum(map(len, blocks)):
+            scouts = np.where(rng.random(left) < SCOUTS, rng.random(left), 0.0)
+            epsilon = scouts if self.epsilon is None else self.epsilon
+            blocks.append(roll_out(env, policy, left, rng, epsilon, self.temperature))
+        return Block.join(blocks).select(rng.permutation(n)) if blocks[1:] else blocks[0]

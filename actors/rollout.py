@@ -12,9 +12,11 @@ from ..envs.errors import InputError
 from ..envs.keys import distinct, state_keys
 from ..envs.survey import MAX_STEPS, too_long
 from ..models.block import Block
+from ..models.paths import collate
 from ..models.policy import Policy, masked_log_softmax
 
-CELLS_PER_PASS = 2**21
+CELLS = 2**24
+ROWS_PER_PASS = 4096
 MAX_CHUNK = 4096
 WORTH_SHARING = 0.8
 """Equal states share a network pass until this share of a batch's states is distinct."""
@@ -80,9 +82,19 @@ def roll_back(env: Env, policy: Policy, states: Array, rng: np.random.Generator)
 
 
 def in_chunks(shape: Shape, n: int) -> Iterator[int]:
-    """Split `n` trajectories into amounts that need little memory."""
-    size = min(MAX_CHUNK, 64 * shape.trajectories(CELLS_PER_PASS))
+    """Split `n` trajectories into amounts whose states and network inputs need little memory."""
+    cells = max((shape.depth + 1) * (shape.features + 16), shape.inputs + shape.forward_actions)
+    size = max(1, min(MAX_CHUNK, CELLS // cells))
     return (min(size, n - done) for done in range(0, n, size))
+
+
+def log_ratios(env: Env, shape: Shape, policy: Policy, block: Block) -> Array:
+    """log(Π P_F / Π P_B) of each trajectory. In a tree, that is log P(object)."""
+    size = max(1, ROWS_PER_PASS // shape.depth)
+    batches = collate(env, block, np.zeros(len(block)), size, policy.device)
+    with torch.no_grad():
+        totals = [b.total((b.log_pf - b.log_pb).double()) for b in map(policy.batch, batches)]
+    return torch.cat(totals).cpu().numpy()
 
 
 def _choose(

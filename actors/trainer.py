@@ -95,6 +95,8 @@ class Trainer:
         """Train for this long, or to the next multiple of `pause_every` or the budget's end."""
         progress, lags, fresh_before = self.progress, [], self.progress.samples
         until = time.perf_counter() + seconds
+        if self._idle:  # in one process, nothing trains between stretches
+            self._origin = time.perf_counter() - progress.train_seconds
         while self._budget.spent(progress) < 1 and (began := time.perf_counter()) < until:
             if updating := bool(self._batches):
                 batch, (fresh, states, *lag) = self._batches.popleft()

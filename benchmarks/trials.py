@@ -83,7 +83,7 @@ def peer_points(target: ExactTarget, library: str, **settings: Any) -> Iterator[
                 PEER_VERSIONS.update(report["versions"])
                 given, logits = np.load(f"{folder}/logits.npy"), torch.zeros(mask.shape).double()
                 logits[:, : given.shape[1]] = torch.from_numpy(given)  # sequences have no stop
-                learned = space.stop_probabilities(masked_log_softmax(logits, mask).exp().numpy())
+                learned = space.stop_probabilities([masked_log_softmax(logits, mask).exp().numpy()])
                 tv = target.total_variation(learned[space.terminal])
                 yield Point(
                     report["steps"],

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
-from .errors import InputError
+from .errors import InputError, own_traceback
 
 
 def names_code(value: object) -> bool:
@@ -60,9 +60,9 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(module)
-    except BaseException:
+    except Exception as error:
         del sys.modules[name]
-        raise
+        raise InputError(f"importing {path} raised:\n\n{own_traceback(error)}") from error
     return module
 
 

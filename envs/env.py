@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .arguments import ARGUMENTS, plain_arguments
 from .errors import InputError
 
 Array = NDArray[Any]
@@ -24,6 +25,11 @@ class Env(ABC):
 
     Either may be a `Reward` instead of a method. `check_env` explains mistakes.
     """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        env = super().__new__(cls)
+        vars(env)[ARGUMENTS] = plain_arguments(cls.__init__, args, kwargs)
+        return env
 
     @abstractmethod
     def start(self) -> Array:
@@ -83,6 +89,15 @@ class Env(ABC):
     def log_target(self, log_scores: Array) -> Array:
         """log R from the logarithm of raw scores; the place for an exponent or a floor."""
         return log_scores
+
+    def known_states(self) -> Array | None:
+        """Finished states with a positive reward, if some are known. Where they are too rare to
+        be found by chance, actors also make trajectories backwards from them."""
+        return None
+
+    def about(self) -> str | None:
+        """A line to print before training, such as what was read from a file."""
+        return None
 
     def fingerprint(self) -> str | None:
         """A digest of any data behind the reward. A run does not resume once it has changed."""

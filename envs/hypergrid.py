@@ -60,6 +60,8 @@ class HyperGrid(Settings, Env):
         return states
 
     def reward(self, objects: Array) -> Array:
-        a = np.abs(np.asarray(objects) / (self.side - 1) - 0.5)
-        plateau, peak = (a > 0.25).all(axis=1), ((a > 0.3) & (a < 0.4)).all(axis=1)
+        # In whole numbers, or rounding would break ties differently on the two sides of the grid.
+        unit = self.side - 1
+        a = 10 * np.abs(2 * np.asarray(objects, dtype=np.int64) - unit)  # in twentieths of a unit
+        plateau, peak = (a > 5 * unit).all(axis=1), ((a > 6 * unit) & (a < 8 * unit)).all(axis=1)
         return np.asarray(self.r0 + self.r1 * plateau + self.r2 * peak)

@@ -1,5 +1,6 @@
 """64-bit keys that tell states apart."""
 
+import hashlib
 from functools import cache
 
 import numpy as np
@@ -31,4 +32,5 @@ def distinct(keys: Array) -> tuple[Array, Array]:
 
 @cache
 def _multipliers(width: int) -> Array:
-    return np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64) | np.uint64(1)
+    """Fixed for good, since checkpoints hold keys."""
+    return np.frombuffer(hashlib.shake_128(b"headrace").digest(8 * width), "<u8") | np.uint64(1)

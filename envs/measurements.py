@@ -16,6 +16,7 @@ from .keys import distinct, state_keys
 from .table import Column, Table, is_number
 
 Scale = Literal["minmax", "clip", "exp"]
+SEQUENCE_COLUMNS = ("sequence", "sequences", "seq", "variant", "variants")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +27,20 @@ class Measurements:
     length: int
     keys: Array
     log_scores: Array
+    positive: Array
+    """The codes of the sequences that score above 0."""
+    source: str
 
     def __call__(self, sequences: Sequence[str]) -> Array:
         keys = state_keys(encode(sequences, self.alphabet, self.length))
         at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where(self.keys[at] == keys, self.log_scores[at], -np.inf)
+
+    def about(self) -> str:
+        return (
+            f"Read {len(self.keys):,} of the {len(self.alphabet)}^{self.length} sequences over "
+            f"{self.alphabet!r} from {self.source}."
+        )
 
     def digest(self) -> str:
         """The same for the same measurements, however their file was saved."""
@@ -55,7 +65,7 @@ def read_measurements(
     if np.isnan(scores).any() and not skip_blank:
         raise InputError(
             f"{table.where(int(np.isnan(scores).argmax()), score_at)} has no score. Fill it in, or "
-            "set skip_blank=true to treat such rows as not measured."
+            "set env.skip_blank=true to treat such rows as not measured."
         )
     rows = np.flatnonzero(~np.isnan(scores))
     if not len(rows):
@@ -69,12 +79,12 @@ def read_measurements(
     length = length or Counter(map(len, strings)).most_common(1)[0][0] or 1
     try:
         alphabet = alphabet or _infer_alphabet(strings, length)
-        keys = state_keys(encode(strings, alphabet, length))
+        codes = encode(strings, alphabet, length)
     except SpellingError as error:
         zeros = " Has a spreadsheet dropped leading zeros?" * strings[error.index].isdigit()
         raise InputError(f"{where(error.index)}: {error}.{zeros}") from None
 
-    first, rank = distinct(keys)
+    first, rank = distinct(keys := state_keys(codes))
     if (conflict := scores != scores[first][rank]).any():
         i, j = sorted((int(conflict.argmax()), int(first[rank[conflict.argmax()]])))
         raise InputError(
@@ -85,12 +95,14 @@ def read_measurements(
         i = int(scores.argmin())
         raise InputError(
             f"{path}: {strings[i]!r} scores {scores[i]:g}, but a reward cannot be negative. Choose "
-            "scale=minmax (onto 0 to 1), scale=clip (negatives become 0) or scale=exp."
+            "env.scale=minmax (onto 0 to 1), clip (negatives become 0) or exp."
         )
     log_scores = _log_scaled(scores[first], scale)
     if not np.isfinite(log_scores).any():
         raise InputError(f"{path}: every score is 0 after scaling, so there is nothing to sample.")
-    return Measurements(alphabet, length, keys[first], log_scores)
+    source = f"{table.label(key_at[0])}, scored by {table.label(score_at)}"
+    positive = codes[first[np.isfinite(log_scores)]]
+    return Measurements(alphabet, length, keys[first], log_scores, positive, source)
 
 
 def _choose_columns(
@@ -107,7 +119,10 @@ def _choose_columns(
             f"{table.path} needs a column of sequences and one of scores, separated by commas, "
             f"semicolons or tabs. Its first row of data reads {table.first_row}."
         )
-    key_at = key_at or [i for i in free if not is_number(table.first_row[i])] or free[:-1]
+    obvious = [i for i in free if table.names and table.names[i].lower() in SEQUENCE_COLUMNS]
+    key_at = (
+        key_at or obvious or [i for i in free if not is_number(table.first_row[i])] or free[:-1]
+    )
     score_at = score_at or [i for i in free if i not in key_at]
     for setting, found, role in (
         ("key", key or key_at, "sequences"),
@@ -116,7 +131,7 @@ def _choose_columns(
         if len(found) != 1 and not (setting == "key" and key):
             labels = ", ".join(table.label(i) for i in named)
             raise InputError(
-                f"{table.path}: set {setting}= to the name or position of the column of {role}. "
+                f"{table.path}: set env.{setting}= to the name or position of the column of {role}. "
                 f"It has {labels}."
             )
     return key_at, score_at[0]
@@ -127,9 +142,7 @@ def _infer_alphabet(strings: Sequence[str], length: int) -> str:
     if any(map(str.islower, letters)):
         for i, string in enumerate(strings):
             if len(string) == length and string not in (string.upper(), string.lower()):
-                raise SpellingError(
-                    i, f"{string!r} mixes cases; set alphabet= to say if they differ"
-                )
+                raise SpellingError(i, f"{string!r} mixes cases; set env.alphabet= if they differ")
     return "".join(sorted({letter.upper() for letter in letters})) or "?"
 
 

@@ -1,7 +1,6 @@
 """Calling the user's reward: in batches, under a deadline, with its answers checked."""
 
 import threading
-import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import cached_property
@@ -12,7 +11,7 @@ from pydantic import Field, PlainSerializer, PlainValidator
 
 from .code import Code, load_code, name_code
 from .env import Array, Env
-from .errors import InputError, RewardError
+from .errors import InputError, RewardError, own_traceback
 from .settings import Settings
 
 MAX_FAILURES_IN_A_ROW = 200
@@ -24,7 +23,7 @@ class Reward(Settings):
     factory: Code = Field(kw_only=False)
     """Takes no argument and returns the function that scores a batch of objects."""
     batch_size: int | None = Field(default=None, ge=1)
-    """The most objects in one call."""
+    """The most objects in one call. By default any number, or 1 if there is a `timeout`."""
     gpus: float = Field(default=0.0, ge=0)
     """GPUs that each actor reserves for its scorer; may be a fraction."""
     timeout: float | None = Field(default=None, gt=0)
@@ -54,6 +53,8 @@ RewardSetting = Annotated[
 
 def plain(one_object: Any) -> Any:
     """An object in Python's own types, for messages and JSON."""
+    if type(one_object) in (list, tuple):
+        return type(one_object)(map(plain, one_object))
     return one_object.tolist() if isinstance(one_object, np.ndarray | np.generic) else one_object
 
 
@@ -73,14 +74,14 @@ class Scorer:
         try:
             function: Callable[..., Any] = self.reward.factory()
         except Exception as error:
-            raise RewardError(f"The reward's factory raised:\n\n{_trace(error)}") from error
+            raise RewardError(f"The reward's factory raised:\n\n{own_traceback(error)}") from error
         if not callable(function):
             raise RewardError(f"The reward's factory returned {function!r:.80}, not a function.")
         return function
 
     def __call__(self, states: Array) -> Array:
         """Log scores, float64 `[n]`: −inf for a score of 0, NaN for a failure that was skipped."""
-        size = self.reward.batch_size or max(len(states), 1)
+        size = self.reward.batch_size or (1 if self.reward.timeout else max(len(states), 1))
         parts = [self._score(states[i : i + size]) for i in range(0, len(states), size)]
         return np.concatenate([np.empty(0), *parts])
 
@@ -92,7 +93,7 @@ class Scorer:
             if self.reward.on_error == "raise":
                 raise RewardError(
                     f"The reward failed on a batch of {len(states)} that begins with "
-                    f"{self._object(states[0])!r}:\n\n{_trace(error)}"
+                    f"{self._object(states[0])!r}:\n\n{own_traceback(error)}"
                 ) from error
             if len(states) > 1:  # find the objects that are to blame
                 return np.concatenate([self._score(half) for half in np.array_split(states, 2)])
@@ -155,15 +156,7 @@ def _as_numbers(answer: Any, n: int) -> Array:
         scores = np.empty(0)
     if scores.shape not in ((n,), (n, 1)):
         raise RewardError(
-            f"The reward was given {n} object(s) and returned {answer!r:.80}. It takes a batch, "
-            "and must return one number for each object."
+            f"The reward was given a batch of {n} and returned {answer!r:.80}, which is not a list "
+            f"or array of {n}. It takes a batch, and must return one number for each object."
         )
     return scores.reshape(n)
-
-
-def _trace(error: BaseException) -> str:
-    """The user's own traceback: everything below our call."""
-    below = error.__traceback__
-    while below and below.tb_frame.f_code.co_filename == __file__:
-        below = below.tb_next
-    return "".join(traceback.format_exception(type(error), error, below)).rstrip()

@@ -135,5 +135,11 @@ class Sequences(Settings, Env):
         log_floor = np.log(self.floor) if self.floor else -np.inf
         return np.asarray(np.maximum(np.log(self.factor) + self.exponent * log_scores, log_floor))
 
+    def known_states(self) -> Array | None:
+        return self._measurements.positive if self._measurements else None
+
+    def about(self) -> str | None:
+        return self._measurements.about() if self._measurements else None
+
     def fingerprint(self) -> str | None:
         return self._measurements.digest() if self._measurements else None

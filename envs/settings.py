@@ -30,7 +30,10 @@ class Settings(BaseModel):
 
     if not TYPE_CHECKING:  # type checkers keep the signature that the fields give
 
-        def __init__(self, /, **settings: Any) -> None:
+        def __init__(self, /, *unnamed: Any, **settings: Any) -> None:
+            if unnamed:
+                name, first = type(self).__name__, next(iter(type(self).model_fields))
+                raise InputError(f"{name} takes settings by name, as in {name}({first}=...).")
             try:
                 super().__init__(**settings)
             except ValidationError as error:

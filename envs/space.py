@@ -1,6 +1,8 @@
 """Every state of a small environment, and exact distributions over its objects."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -91,14 +93,26 @@ class StateSpace:
         at = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where(self.keys[at] == keys, at, -1)
 
-    def stop_probabilities(self, p_forward: Array) -> Array:
-        """The chance of ending at each state, `[states]`, under a policy `[states, actions]`."""
+    def stop_probabilities(self, p_forward: Iterable[Array]) -> Array:
+        """The chance of ending at each state, `[states]`.
+
+        `p_forward` gives the policy at consecutive runs of states, each `[n, actions]`.
+        """
+        p_edge, p_stop, done = np.empty(len(self.source)), np.empty(len(self.states)), 0
+        by_source, first_edge = self._edges_by_source
+        for p in p_forward:
+            edges = by_source[first_edge[done] : first_edge[done + len(p)]]
+            p_edge[edges] = p[self.source[edges] - done, self.action[edges]]
+            p_stop[done : (done := done + len(p))] = p[:, -1]
         reach = np.zeros(len(self.states))
         reach[self.start] = 1.0
-        p_edge = p_forward[self.source, self.action]
         for a, b in pairwise(self.layers):
             np.add.at(reach, self.target[a:b], reach[self.source[a:b]] * p_edge[a:b])
-        return np.asarray(reach * p_forward[:, -1])
+        return reach * p_stop
+
+    @cached_property
+    def _edges_by_source(self) -> tuple[Array, Array]:
+        return _group(self.source, len(self.states))
 
 
 def ranges(starts: Array, lengths: Array) -> Array:
@@ -107,11 +121,15 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return np.asarray(np.repeat(starts - before, lengths) + np.arange(lengths.sum()))
 
 
+def _group(source: Array, n: int) -> tuple[Array, Array]:
+    """The edges sorted by the state that they leave, and where each of `n` states' edges begin."""
+    return np.argsort(source), np.concatenate([[0], np.cumsum(np.bincount(source, minlength=n))])
+
+
 def _in_flow_order(source: Array, target: Array, start: int, n: int) -> tuple[Array, Array]:
     """Kahn's topological sort, a layer at a time. Edges on or behind a cycle are left out."""
-    by_source = np.argsort(source)
-    degree = np.bincount(source, minlength=n)
-    first = np.cumsum(degree) - degree
+    by_source, first = _group(source, n)
+    degree = np.diff(first)
     waiting = np.bincount(target, minlength=n)
     ready, layers = np.array([] if waiting[start] else [start], dtype=int), [by_source[:0]]
     while len(ready):

@@ -35,10 +35,10 @@ class Shape:
         """Whether each object has a single trajectory."""
         return self.backward_actions == 1
 
-    def trajectories(self, cells: int) -> int:
-        """How many trajectories give a network about this many numbers to read and write."""
-        per_state = self.features * (self.levels or 1) + self.forward_actions + 256
-        return max(1, cells // ((self.depth + 1) * per_state))
+    @property
+    def inputs(self) -> int:
+        """Numbers in a state's features, once they are one-hot."""
+        return self.features * (self.levels or 1)
 
 
 def survey(env: Env) -> Shape:

@@ -4,7 +4,6 @@ import gzip
 import io
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from .settings import suggest
 MAX_BYTES = 2**30
 MAX_ROWS = 5_000_000
 HEADER_WITHIN = 50
+BLANK = ("", "na", "n/a", "#n/a", "nan", "null", "nd", "n.d.")
 NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 Column = str | int
@@ -25,8 +25,8 @@ Column = str | int
 class Table:
     """The rows of a CSV or TSV file that follow its header. Empty rows are left out.
 
-    The header is the first row that holds one of the `expected` names, or else the first row of
-    words that is followed by a row with a number. A file may have none.
+    The header is the first row that holds one of the `expected` names, or else the widest row of
+    words above the first number. A file may have none.
     """
 
     def __init__(self, path: Path, expected: Sequence[Column] = ()) -> None:
@@ -58,11 +58,14 @@ class Table:
             raise InputError(f"{path} does not read as CSV or TSV. {cause}") from None
 
         head = self._db.sql(f"FROM cells LIMIT {HEADER_WITHIN}").fetchall()
-        header = _find_header(head, expected)
+        header = _find_header(path, head, expected)
         self._first = 0 if header is None else header + 1
         if len(head) <= self._first:
             raise InputError(f"{path} has no rows of data.")
-        self.first_row: tuple[str | None, ...] = head[self._first]
+        rows = head[self._first :]
+        self.first_row: tuple[str | None, ...] = next(
+            (r for r in rows if any(map(is_number, r))), rows[0]
+        )
         self.names: list[str] = [] if header is None else [name or "" for name in head[header]]
         self._refuse_overhang(head[self._first if header is None else header])
 
@@ -74,7 +77,11 @@ class Table:
             raise InputError(f"{self.path} has {len(self._cells)} columns, so none is {column}.")
         if found := [i for i, name in enumerate(self.names) if _same(name, column)]:
             return found
-        hint = suggest(column, filter(None, self.names)) if self.names else "It has no header."
+        hint = (
+            suggest(column, filter(None, self.names))
+            if self.names
+            else f"It begins {self.first_row}."
+        )
         raise InputError(f"{self.path} has no column {column!r}. {hint}")
 
     def label(self, position: int) -> str:
@@ -91,7 +98,7 @@ class Table:
         return list(self._select(f"coalesce(c{position}, '')"))
 
     def numbers(self, position: int) -> Array:
-        """A column as float64, with NaN for a cell that is empty or reads NA, NaN or null."""
+        """A column as float64, with NaN for a cell that is empty or reads NA or the like."""
         cell, text = f"replace(c{position}, '−', '-')", f"coalesce(c{position}, '')"
         if (commas := self._select(f"contains({text}, ',')")).any():
             marks = [
@@ -107,7 +114,7 @@ class Table:
                 )
             cell = f"replace(replace({cell}, '{marks[0][0]}', ''), '{marks[0][1]}', '.')"
         values = self._select(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
-        blank = self._select(f"lower({text}) IN ('', 'na', 'n/a', '#n/a', 'nan', 'null')")
+        blank = self._select(f"lower({text}) IN {BLANK}")
         if (wrong := ~np.isfinite(values) & ~blank).any():
             row = int(wrong.argmax())
             raise InputError(
@@ -169,14 +176,27 @@ def _same(name: str | None, column: Column) -> bool:
     return name is not None and name.casefold() == str(column).strip().casefold()
 
 
-def _find_header(rows: Sequence[Sequence[str | None]], expected: Sequence[Column]) -> int | None:
+def _find_header(
+    path: Path, rows: Sequence[Sequence[str | None]], expected: Sequence[Column]
+) -> int | None:
     names = [column for column in expected if isinstance(column, str)]
     matches = [sum(any(_same(cell, name) for cell in row) for name in names) for row in rows]
     if any(matches):
         return matches.index(max(matches))
-    for i, (row, below) in enumerate(pairwise(rows)):
-        words = [cell for cell in row if cell]
-        all_words = len(words) >= min(2, len(row)) and not any(map(is_number, words))
-        if all_words and any(map(is_number, below)):
-            return i
-    return None
+    words: list[list[str]] = []
+    for row in rows:
+        cells = [cell for cell in row if cell]
+        is_data = any(is_number(cell) or cell.lower() in BLANK for cell in cells)
+        if is_data and len(cells) >= min(2, len(row)):
+            break
+        words.append(cells)
+    else:
+        return None
+    width = max([min(2, len(rows[0])), *map(len, words)])
+    widest = [i for i, cells in enumerate(words) if len(cells) == width]
+    if len(widest) > 1:
+        raise InputError(
+            f"{path}: either {words[widest[0]]} or {words[widest[1]]} could be the header. Remove "
+            "a title, mend a row that lacks its number, or choose the columns by name."
+        )
+    return widest[0] if widest else None

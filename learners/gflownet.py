@@ -37,10 +37,10 @@ class GFlowNetLearner:
         """Prepare a block's updates, with this share of the budget spent."""
         log_r = self.env.log_target(block.items["log_score"])
         self.tally.add(final_states(block), log_r)
-        unscaled = self.target.pivot is None
+        pivot = self.target.pivot
         log_r = self.target.log_rewards(log_r, batch_size, spent)
         batches = collate(self.env, block, log_r, batch_size, self.policy.device, self.inflows)
-        if unscaled:
+        if self.target.pivot is None or self.target.pivot != pivot:
             self._set_offsets(batches[0])
         elif self.tracks_log_z:
             self._keep_log_z_near(batches[0])

@@ -30,7 +30,8 @@ class Batch:
     longest: int
     """Steps in the longest trajectory."""
     log_inflow: Tensor | None = None
-    """`[T]` log Σ F(p → s′) over all edges into s′. Built for flow matching only."""
+    """`[T]` log Σ F(p → s′) over all edges into s′. Built only for an objective that has the
+    attribute `reads_inflow`, and for flow matching."""
 
     @cached_property
     def next_log_flow(self) -> Tensor:

@@ -26,7 +26,7 @@ class MLP(nn.Module):
 
     def __init__(self, shape: Shape, hidden: Sequence[int], mixed: bool = False) -> None:
         super().__init__()
-        self.levels, self.inputs = shape.levels, shape.features * (shape.levels or 1)
+        self.levels, self.inputs = shape.levels, shape.inputs
         self.outputs = [shape.forward_actions, shape.backward_actions, 1]
         self.mixed = mixed and bool(self.levels) and _has_bfloat16()
         sizes = [self.inputs, *hidden]

@@ -14,9 +14,6 @@ from ..envs.env import Array
 from ..envs.keys import distinct, state_keys
 from .block import Block
 
-MAX_BATCHES = 1024
-"""In one block. A batch's number takes the top 10 bits of its states' keys."""
-
 
 @dataclass(frozen=True, eq=False)
 class Paths:
@@ -72,7 +69,8 @@ def collate(
         into = edges_in(env, states[steps[moves] + 1])
         pool = np.concatenate([pool, into.other])
         batch = np.concatenate([batch, batch_of_row[steps[moves[into.row]]]])
-    first, rank = distinct(batch.astype(np.uint64) << 54 | state_keys(pool) >> 10)
+    bits = n_batches.bit_length()  # the batch's number leads each key, so batches stay apart
+    first, rank = distinct(batch.astype(np.uint64) << (64 - bits) | state_keys(pool) >> bits)
     state_bounds = np.searchsorted(batch[first], np.arange(n_batches + 1))
     place = rank - state_bounds[batch]
     unique = pool.take(first, axis=0)

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from ..envs import Env
 from ..envs.env import Array
 from .batch import Batch
-from .block import Block
-from .paths import Paths, as_tensor, collate
+from .paths import Paths, as_tensor
 
 
 def masked_log_softmax(logits: Tensor, mask: Tensor) -> Tensor:
@@ -94,14 +93,6 @@ class Policy(nn.Module):
             longest=paths.longest,
             log_inflow=log_inflow,
         )
-
-    @torch.no_grad()
-    def log_ratios(self, env: Env, block: Block, batch_size: int) -> Array:
-        """log(Π P_F / Π P_B) of each trajectory. In a tree, that is log P(object)."""
-        batches = map(
-            self.batch, collate(env, block, np.zeros(len(block)), batch_size, self.device)
-        )
-        return torch.cat([b.total((b.log_pf - b.log_pb).double()) for b in batches]).cpu().numpy()
 
     def _learns_backward(self, outputs: Mapping[str, Tensor]) -> bool:
         return self.learn_backward and "backward" in outputs

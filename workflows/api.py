@@ -1,9 +1,14 @@
 """`run`, `resume` and `load`."""
 
 import os
+import shlex
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
+
+import torch
 
 from ..actors.pace import Pace
 from ..actors.trainer import Budget, Progress
@@ -12,7 +17,7 @@ from .config import Config, code_in, describe, parse, read_config, with_code_fro
 from .continuity import identify, require_same_problem, require_same_settings
 from .crew import Blueprint, assemble
 from .evaluation import Evaluator
-from .folder import RunFolder
+from .folder import CONFIG, RunFolder
 from .gflownet import GFlowNet
 from .options import Options
 from .result import Result
@@ -31,8 +36,7 @@ def run(
     `options` are `steps`, `seconds`, `seed`, `actors`, `device`, `address` and the other fields of
     `Options`. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
     """
-    if not isinstance(workflow, GFlowNet):
-        raise InputError(f"run takes a workflow, such as GFlowNet(env=...), not {workflow!r:.80}.")
+    _require_workflow(workflow)
     for name in options.keys() & type(workflow).model_fields:
         raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of run(...).")
     checked = Options(**options)
@@ -40,7 +44,7 @@ def run(
     evaluator = Evaluator(workflow, survey(workflow.env))
     name = type(workflow.env).__name__.lower()
     folder = RunFolder.fresh(name) if out is None else RunFolder(out)
-    with folder.claimed(resume):
+    with folder.claimed(resume), _one_thread(checked.actors != 0 or workflow.network is None):
         _launch(workflow, checked, folder, evaluator)
     return Result(folder, workflow)
 
@@ -63,6 +67,7 @@ def load(path: PathLike, workflow: GFlowNet | None = None) -> Result:
     folder = RunFolder(path)
     config = folder.config()
     if workflow is not None:
+        _require_workflow(workflow)
         require_same_settings(config, describe(workflow, Options()))
         return Result(folder, workflow)
     needed = {key: config[key] for key in ("workflow", "env", "backward", "hidden", "network")}
@@ -83,13 +88,30 @@ def saved_settings(path: PathLike, config_file: str | None = None) -> Config:
     return with_code_from(read_config(config_file), config)
 
 
+def _require_workflow(given: object) -> None:
+    if not isinstance(given, GFlowNet):
+        raise InputError(f"Expected a workflow, such as GFlowNet(env=...), not {given!r:.80}.")
+
+
 def _refuse_code(folder: RunFolder, config: Config) -> None:
     """A folder may come from anyone, so its settings must not make us import anything."""
     if code := code_in(config):
         raise InputError(
             f"The run in {folder.path} uses your own code ({', '.join(code)}), which a run folder "
-            "is not trusted to import. Pass the workflow again, or --config FILE to the command."
+            "is not trusted to import. Pass the workflow again; or, if you do trust that code, add "
+            f"--config {shlex.quote(str(folder.path / CONFIG))} to the command."
         )
+
+
+@contextmanager
+def _one_thread(wanted: bool) -> Iterator[None]:
+    """More threads do little for a small network, and crawl when other processes want the cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if wanted else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _reward_not_loaded(objects: Any) -> NoReturn:
@@ -121,7 +143,7 @@ def _launch(workflow: GFlowNet, options: Options, folder: RunFolder, evaluator: 
         actors = 0 if options.actors == 0 else len(crew.actors)
         timed = bool(actors) or options.steps is None
         slow = evaluator.measure_reward(crew.actors, timed)
-        problem["log_z"] = evaluator.exact and evaluator.exact.log_z
+        problem["log_rewards"] = evaluator.exact and evaluator.exact.some_log_rewards()
         if saved:
             require_same_problem(saved["problem"], problem)
             crew.trainer.submit("restore", saved["trainer"])()
@@ -130,7 +152,9 @@ def _launch(workflow: GFlowNet, options: Options, folder: RunFolder, evaluator: 
         pace = Pace(batch_size, workflow.max_lag, replay, actors, timed)
         folder.write_config(config)
         with monitoring(folder, progress.steps, options.quiet) as monitor:
-            objective = config["objective"] or workflow.chosen_objective(shape)
+            if about := workflow.env.about():
+                monitor.say(about)
+            objective = config["objective"] or workflow.objective_kind(shape)
             used = {"objective": objective, "batch_size": batch_size, "replay": replay}
             used |= {"actors": actors, "device": crew.device}
             monitor.say(

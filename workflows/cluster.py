@@ -72,6 +72,10 @@ class Placement:
 
     @classmethod
     def plan(cls, options: Options, reward: Any, cpus: float, gpus: float) -> "Placement":
+        if options.device.startswith("cuda:") and options.device != "cuda:0":
+            raise InputError(
+                "Ray picks the GPU: use device=cuda, and CUDA_VISIBLE_DEVICES to steer."
+            )
         declared = isinstance(reward, Reward)
         actor_gpus, actors = reward.gpus if declared else 0.0, options.actors
         if actors is None:
@@ -168,11 +172,15 @@ def _connect(address: str) -> None:
 
 
 def _result(call: Any, watched: list[Any]) -> Any:
-    """Wait for a call, but raise as soon as a watched one fails. Each failure is raised once."""
+    """Wait for a call, but raise as soon as a watched one fails.
+
+    Nothing is watched after that, so that the run can still be saved.
+    """
     try:
         while watched and (done := ray.wait(list({call, *watched}))[0][0]) != call:
-            watched.remove(done)
+            others, watched[:] = [other for other in watched if other != done], []
             ray.get(done)
+            watched += others
         return ray.get(call)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, HeadraceError):

@@ -1,8 +1,8 @@
 """Refuses a resume that would mix two different problems or models in one run."""
 
-import math
-from dataclasses import asdict
 from typing import Any
+
+import numpy as np
 
 from ..envs import Env, InputError, Shape
 from ..envs.code import names_code
@@ -10,14 +10,12 @@ from .config import Config
 
 FIXED = ("env", "objective", "backward", "hidden", "network", "optimizer")
 FREE = {"table", "key", "score", "scale", "skip_blank", "batch_size", "gpus", "timeout", "on_error"}
-"""Settings of an environment that may differ. What a table holds is compared by its digest."""
+"""Settings of `Sequences` that may differ. What a table holds is compared by its digest."""
 
 
 def identify(env: Env, shape: Shape) -> dict[str, Any]:
     """What a checkpoint records about its problem."""
-    layout = {
-        name: value for name, value in asdict(shape).items() if name not in ("depth", "log_states")
-    }
+    layout = [shape.features, shape.levels, shape.forward_actions, shape.backward_actions]
     return {"shape": layout, "data": env.fingerprint()}
 
 
@@ -34,9 +32,13 @@ def require_same_problem(before: dict[str, Any], now: dict[str, Any]) -> None:
         raise InputError(f"The environment's actions or features have changed {advice}")
     if before["data"] != now["data"]:
         raise InputError(f"The table's data or scaling has changed {advice}")
-    old, new = before.get("log_z"), now.get("log_z")
-    if old is not None and new is not None and not math.isclose(old, new, abs_tol=1e-4):
-        raise InputError(f"The reward has changed (log Z was {old:.4f}, and is {new:.4f}) {advice}")
+    old, new = before.get("log_rewards"), now.get("log_rewards")
+    if (
+        old is not None
+        and new is not None
+        and (len(old) != len(new) or not np.allclose(old, new, atol=1e-4))
+    ):
+        raise InputError(f"The reward has changed {advice} If it is only noisy, set exact=false.")
 
 
 def _flatten(config: Config, prefix: str = "") -> dict[str, Any]:
@@ -45,6 +47,7 @@ def _flatten(config: Config, prefix: str = "") -> dict[str, Any]:
     for key, value in config.items():
         if isinstance(value, dict):
             flat |= _flatten(value, f"{prefix}{key}.")
-        elif key not in FREE:
+        else:
             flat[prefix + key] = value.rpartition(":")[2] if names_code(value) else value
-    return flat
+    free = FREE if flat.get("env.type") == "sequences" else ()
+    return {key: value for key, value in flat.items() if key.rpartition(".")[2] not in free}

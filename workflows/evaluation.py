@@ -1,6 +1,7 @@
 """How good a GFlowNet is: exactly where that is cheap, and always by importance sampling."""
 
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,13 +18,15 @@ from ..models.paths import as_tensor
 from ..models.weights import Weights, load_weights
 from . import picture
 from .exact import ExactTarget
-from .gflownet import GFlowNet
+from .gflownet import WITH_FLOWS, GFlowNet
 
 ENUMERATION_SECONDS = 5.0
 """Every object is scored unasked only if that takes one actor less than this."""
 OBJECTS_PER_CALL = 4096
 SHARE_OF_CALLS = 0.05
 MIN_SAMPLES, MAX_SAMPLES = 8, 20_000
+FREE_STEPS = 500_000
+"""What the final estimate may always roll out, if rewards are cheap enough to enumerate."""
 
 
 def importance_estimate(log_w: Array) -> dict[str, float]:
@@ -109,7 +112,8 @@ class Evaluator:
         self, weights: Weights, actors: Sequence[Peer], scored: int
     ) -> tuple[dict[str, Any], Any]:
         """Estimates from new samples of the finished sampler, and a picture. Follows `during`."""
-        share = MAX_SAMPLES if self.exact and self._cheap else int(SHARE_OF_CALLS * scored)
+        free = FREE_STEPS // self.shape.depth if self.exact and self._cheap else 0
+        share = max(free, int(SHARE_OF_CALLS * scored))
         n = max(MIN_SAMPLES, min(share, MAX_SAMPLES))
         sizes = map(len, np.array_split(np.arange(n), len(actors)))
         calls = [
@@ -124,24 +128,31 @@ class Evaluator:
             figures["mean_reward"] = float(np.exp(log_r).mean()) if len(log_r) else math.nan
         return figures, picture.against_reward(log_r, log_ratio, figures["log_z"])
 
-    def _score_all(self, space: StateSpace, actors: Sequence[Peer]) -> ExactTarget:
-        states = space.states[space.terminal]
-        n_parts = min(len(states), max(len(actors), -(-len(states) // OBJECTS_PER_CALL)))
-        calls = [
-            actors[i % len(actors)].submit("ask", "score", part)
-            for i, part in enumerate(np.array_split(states, n_parts))
-        ]
-        log_scores, failures = zip(*[call() for call in calls], strict=True)
-        for failure in (failure for part in failures for failure in part):
-            raise InputError(f"exact=True needs every reward, but one failed: {failure}")
-        log_rewards = self.env.log_target(np.concatenate(log_scores))
+    def _score_all(self, space: StateSpace, actors: Sequence[Peer]) -> ExactTarget | None:
+        """In growing rounds, so that it can give up if the reward is slower than it looked."""
+        states, log_scores = space.states[space.terminal], np.empty(0)
+        patience = math.inf if self.workflow.exact else 2 * ENUMERATION_SECONDS
+        began = time.perf_counter()
+        while (done := len(log_scores)) < len(states):
+            if time.perf_counter() - began > patience * max(done / len(states), 0.1):
+                return None
+            part = states[done : done + len(actors) * min(max(done, 256), OBJECTS_PER_CALL)]
+            shares = zip(actors, np.array_split(part, len(actors)), strict=True)
+            for call in [actor.submit("ask", "score", share) for actor, share in shares]:
+                scores, failures = call()
+                if failures:
+                    raise InputError(
+                        f"exact=True needs every reward, but one failed: {failures[0]}"
+                    )
+                log_scores = np.concatenate([log_scores, scores])
+        log_rewards = self.env.log_target(log_scores)
         if not np.isfinite(log_rewards).any():
             raise InputError("Every object has a reward of 0, so there is nothing to sample.")
         return ExactTarget(self.env, space, log_rewards)
 
     def _learned_log_z(self) -> float | None:
         policy = self.policy
-        if self.workflow.chosen_objective(self.shape) in ("fm", "db", "subtb"):
+        if self.workflow.objective_kind(self.shape) in WITH_FLOWS:
             start = as_tensor(self.env.features(self.env.start()[None]), policy.device)
             return float((policy(start)["log_flow"] + policy.log_flow_offset).item())
         trained = policy.log_z.item() != 0

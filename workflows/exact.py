@@ -15,7 +15,7 @@ STATES_PER_PASS = 2048
 def stop_probabilities(env: Env, space: StateSpace, policy: Policy) -> Array:
     """The chance that the policy ends at each state, by dynamic programming over the graph."""
     chunks = np.split(space.states, range(STATES_PER_PASS, len(space.states), STATES_PER_PASS))
-    return space.stop_probabilities(np.concatenate([policy.probabilities(env, c) for c in chunks]))
+    return space.stop_probabilities(policy.probabilities(env, chunk) for chunk in chunks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,10 @@ class ExactTarget:
     @cached_property
     def probabilities(self) -> Array:
         return np.asarray(np.exp(self.log_rewards - self.log_z))
+
+    def some_log_rewards(self) -> Array:
+        """About a thousand, and log Z: enough to notice that the reward has been edited."""
+        return np.append(self.log_rewards[:: 1 + len(self.log_rewards) // 1024], self.log_z)
 
     def learned(self, policy: Policy) -> Array:
         """The policy's own probability of each object."""

@@ -3,11 +3,18 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, PlainSerializer, PlainValidator, PositiveInt
+from pydantic import (
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 from torch import Tensor
 
 from ..actors.gflownet import GFlowNetSampler
@@ -26,6 +33,7 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "soap": SOAP,
     "adam": partial(torch.optim.Adam, fused=True),
 }
+WITH_FLOWS = ("fm", "db", "subtb")
 LOG_Z_LR = 0.1
 STEPS_PER_BATCH = 4096
 SLOW_BATCH_SIZE = 64
@@ -101,6 +109,18 @@ class GFlowNet(Settings):
     evaluate: Code | None = None
     """`evaluate(model, step)`, which may return a dict of numbers and pictures to log."""
 
+    @field_validator("hidden", mode="before")
+    @classmethod
+    def _widths(cls, given: Any) -> Any:
+        """Also as typed on a command line: `64` or `64,64`."""
+        return str(given).strip("()").split(",") if isinstance(given, int | str) else given
+
+    @model_validator(mode="after")
+    def _batch_has_a_variance(self) -> Self:
+        if self.objective == "variance" and self.batch_size == 1:
+            raise InputError("The objective variance needs a batch_size of 2 or more.")
+        return self
+
     def policy(self, shape: Shape, seed: int = 0, training: bool = False) -> Policy:
         """A new model on the CPU. The caller's random state is left alone."""
         mixed = training and self.precision == "mixed"
@@ -133,12 +153,16 @@ class GFlowNet(Settings):
             objective=self._loss(shape),
             descent=self._descent(policy),
             target=Target(shape.log_states, anneal_steps),
-            inflows=self.objective in ("fm", objectives.flow_matching),
-            tracks_log_z=self.chosen_objective(shape) == "tb",
+            inflows=self.objective_kind(shape) == "fm" or hasattr(self.objective, "reads_inflow"),
+            tracks_log_z=self.objective_kind(shape) == "tb",
         )
 
-    def chosen_objective(self, shape: Shape) -> str | Callable[[Batch], Tensor]:
-        return self.objective or ("tb" if shape.is_tree else "subtb")
+    def objective_kind(self, shape: Shape) -> str:
+        """The name of the built-in objective in use, however it was given; or else `own`."""
+        given = self.objective or ("tb" if shape.is_tree else "subtb")
+        function = given.func if isinstance(given, partial) else given
+        names = (name for name, known in objectives.OBJECTIVES.items() if function in (name, known))
+        return next(names, "own")
 
     def batching(self, shape: Shape, slow: bool) -> tuple[int, float]:
         """The batch size and the replay ratio."""
@@ -157,7 +181,7 @@ class GFlowNet(Settings):
             "backward": (2, shape.backward_actions),
             "log_flow": (2,),
         }
-        needs_flow = self.chosen_objective(shape) in ("fm", "db", "subtb")
+        needs_flow = self.objective_kind(shape) in WITH_FLOWS
         if not isinstance(outputs, Mapping):
             raise InputError(f"The network must return a dict with keys among {list(expected)}.")
         for name in ["forward", *["log_flow"] * needs_flow, *outputs]:
@@ -169,17 +193,16 @@ class GFlowNet(Settings):
                 raise InputError(
                     f"For 2 states, the network's output {name!r} must have shape "
                     f"{expected[name]}, but it is {'missing' if found is None else tuple(found)}."
-                    + " The objectives tb and variance need none."
-                    * (name == "log_flow")
+                    + (" The objectives tb and variance need none." if name == "log_flow" else "")
                 )
 
     def _loss(self, shape: Shape) -> objectives.Objective:
-        name = self.chosen_objective(shape)
-        if not isinstance(name, str):
-            return name
-        penalty = objectives.PENALTIES[self.penalty]
-        extra = {"decay": self.subtb_lambda} if name == "subtb" else {}
-        objective = partial(objectives.OBJECTIVES[name], penalty=penalty, **extra)
+        name, penalty = self.objective_kind(shape), objectives.PENALTIES[self.penalty]
+        if callable(self.objective):
+            objective = self.objective
+        else:
+            extra = {"decay": self.subtb_lambda} if name == "subtb" else {}
+            objective = partial(objectives.OBJECTIVES[name], penalty=penalty, **extra)
         if name == "fm" and self.backward == "learned" and not shape.is_tree:
             return lambda batch: objective(batch) + objectives.backward_agreement(batch, penalty)
         return objective

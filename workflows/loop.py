@@ -1,6 +1,7 @@
 """The driver's loop. It watches, evaluates and saves; samples never pass through it."""
 
 import math
+import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,17 +53,24 @@ class Loop:
             try:
                 self.crew.start(pace, self._budget)
                 report = self._train(interrupts)
+                self.crew.store.submit("close")()
+                state = self.crew.trainer.submit("state")()
+                summary = self._save("interrupted", state)
             except Exception:
                 with suppress(Exception):  # the learner may be what failed
                     self._save("failed", self.crew.trainer.submit("state")())
                 raise
-            self.crew.store.submit("close")()
-            state = self.crew.trainer.submit("state")()
-            summary = self._save("interrupted", state)
             if interrupts and summary:
-                self.monitor.say(f"Saved at step {summary['steps']:,}; resume it when you like.")
+                command = f"headrace resume {shlex.quote(str(self.folder.path))}"
+                self.monitor.say(f"Saved at step {summary['steps']:,}. To go on: {command}")
         if not summary:
             raise HeadraceError("Time ran out before the first update. Allow more seconds.")
+        if not summary["best"]:
+            self.folder.write_summary(summary | {"status": "failed"})
+            raise HeadraceError(
+                f"All {summary['samples']:,} samples had a reward of 0, so nothing was learned. "
+                "Give near misses a small reward, to lead the sampler to the good objects."
+            )
         self._finish(report, state["learner"]["average"], summary)
 
     def _train(self, interrupts: list[int]) -> Report:
@@ -99,8 +107,9 @@ class Loop:
             return
         began = time.perf_counter()
         figures = self.evaluator.during(weights, now.steps)
-        # Early on, when the figures move fastest, they are renewed whenever the run has tripled.
-        pause = min((time.perf_counter() - began) / EVALUATION_SHARE, 2 * now.train_seconds)
+        pause = (cost := time.perf_counter() - began) / EVALUATION_SHARE
+        if cost < STRETCH_SECONDS:  # figures move fastest early on, and this stalls nothing
+            pause = min(pause, 2 * now.train_seconds)
         self._next_evaluation = now.train_seconds + max(pause, ROW_SPACING * now.train_seconds)
         numbers = self.monitor.log(now.steps, metrics | figures, self._budget.spent(now))
         self._figures = {name: numbers[name] for name in figures if name in numbers}

@@ -18,6 +18,7 @@ from ..envs import InputError
 from .folder import EVENTS, PICTURE, RunFolder
 
 PLAIN_LINE_SECONDS = 5.0
+BAR_WIDTH = 10
 
 GROUPS = {
     "quality": ("loss", "tv", "log_z_learned", "mean_reward", "best_log_reward", "distinct"),
@@ -29,12 +30,12 @@ TAGS = {name: f"{group}/{name}" for group, names in GROUPS.items() for name in n
 SHOWN = {
     "step": "step {:,}",
     "train_seconds": "{:.0f} s",
-    "loss": "loss {:.3g}",
-    "log_z_learned": "log Z {:.2f}",
-    "samples_per_second": "{:,.0f} samples/s",
+    "samples": "{:,} samples",
     "failed": "{:,} failed",
     "tv": "TV {:.3f}",
     "tv_seconds": "(at {:.0f} s)",
+    "log_z_learned": "log Z {:.2f}",
+    "loss": "loss {:.2g}",
 }
 
 
@@ -86,7 +87,8 @@ class Monitor:
         line = "  ".join(text.format(shown[name]) for name, text in SHOWN.items() if name in shown)
         if self._live.is_started:
             row = Table.grid(padding=(0, 1))
-            row.add_row(ProgressBar(1.0, spent, width=12), line)
+            room = self._live.console.width - BAR_WIDTH - len(" ^C ")
+            row.add_row(ProgressBar(1.0, spent, width=BAR_WIDTH), line[:room])
             self._live.update(row, refresh=True)
         elif time.monotonic() - self._printed >= PLAIN_LINE_SECONDS or spent >= 1:
             self._printed = time.monotonic()

@@ -1,7 +1,7 @@
 """Objects in CSV files: what `headrace sample` writes and `headrace score` reads."""
 
+import ast
 import csv
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,12 +10,12 @@ import numpy as np
 
 from ..envs import Env, InputError, Sequences
 from ..envs.env import Array
+from ..envs.measurements import SEQUENCE_COLUMNS
 from ..envs.reward import plain
 from ..envs.table import Column, Table
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-"""Text that begins like this is written after a `'`, so that a spreadsheet does not run it."""
-TEXT_COLUMNS = ("sequence", "sequences", "seq", "variant", "variants", "object")
+TEXT_COLUMNS = (*SEQUENCE_COLUMNS, "object")
 
 
 def write_objects(file: TextIO, env: Env, chunks: Iterable[tuple[Any, dict[str, Array]]]) -> None:
@@ -26,11 +26,9 @@ def write_objects(file: TextIO, env: Env, chunks: Iterable[tuple[Any, dict[str, 
             names, columns = _row_names(objects), objects.T.tolist()
         else:
             names = ["sequence" if isinstance(env, Sequences) else "object"]
-            texts = (
-                one if isinstance(one, str) else json.dumps(plain(one), default=plain)
-                for one in objects
-            )
-            columns = [[f"'{text}" if text.startswith(FORMULA_STARTS) else text for text in texts]]
+            columns = [
+                [_as_text(one if isinstance(one, str) else repr(plain(one))) for one in objects]
+            ]
         if i == 0:
             file.write(",".join([*names, *more]) + "\n")
         writer.writerows(zip(*columns, *(values.tolist() for values in more.values()), strict=True))
@@ -47,14 +45,20 @@ def read_objects(path: Path, env: Env, like: Any, columns: list[Column]) -> Any:
     positions = [table.find(column)[0] for column in columns]
     if _are_rows(like):
         return np.stack([table.numbers(position) for position in positions], axis=1)
-    texts = [
-        text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_STARTS) else text
-        for text in table.text(positions[0])
-    ]
+    texts = [text[1:] if text == _as_text(text[1:]) else text for text in table.text(positions[0])]
+    return texts if isinstance(like[0], str) else [_literal(path, text) for text in texts]
+
+
+def _as_text(text: str) -> str:
+    """A leading `'` stops a spreadsheet running a formula, and an empty row vanishing."""
+    return f"'{text}" if not text or text.startswith(FORMULA_STARTS) else text
+
+
+def _literal(path: Path, text: str) -> Any:
     try:
-        return texts if isinstance(like[0], str) else [json.loads(text) for text in texts]
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}: {error.doc!r:.80} is not an object written as JSON.") from None
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise InputError(f"{path}: {text!r:.80} is not a Python literal. Use log_prob.") from None
 
 
 def _are_rows(objects: Any) -> bool:

@@ -36,7 +36,7 @@ def _figures(summary: dict[str, Any]) -> dict[str, str]:
         "log Z": log_z,
         "Mean reward": mean_reward,
         "Distinct": f"{show('distinct', ',')} objects seen",
-        "Best": ", ".join(best) or "none: every reward so far was 0",
+        "Best": ", ".join(best),
     }
     if summary["failed"]:
         rows["Failed"] = f"{show('failed', ',')} objects, listed in summary.json"

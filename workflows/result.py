@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..actors.rollout import CELLS_PER_PASS, in_chunks, roll_back, roll_out
+from ..actors.rollout import in_chunks, log_ratios, roll_back, roll_out
 from ..envs import Env, InputError, StateSpace, survey
 from ..envs.env import Array
 from ..envs.space import TooLargeError
@@ -32,11 +32,8 @@ class Result:
 
     def __init__(self, folder: RunFolder, workflow: GFlowNet) -> None:
         checkpoint = folder.checkpoint()
-        self._folder, self.env, self._shape = (
-            RunFolder(folder.path.absolute()),
-            workflow.env,
-            survey(workflow.env),
-        )
+        self._folder = RunFolder(folder.path.absolute())
+        self.env, self._shape = workflow.env, survey(workflow.env)
         problem = checkpoint["problem"]
         require_same_problem(problem, identify(self.env, self._shape) | {"data": problem["data"]})
         self.path, self.summary = folder.path, folder.summary()
@@ -85,11 +82,9 @@ class Result:
         for size in in_chunks(self._shape, len(finished) * paths):
             which = finished[np.arange(done, done := done + size) // paths]
             block = roll_back(self.env, self.model, states[which], rng)
-            log_ratios = self.model.log_ratios(
-                self.env, block, self._shape.trajectories(CELLS_PER_PASS)
-            )
+            ratios = log_ratios(self.env, self._shape, self.model, block)
             reached = (block.rows["state"][block.offsets[:-1]] == self.env.start()).all(axis=1)
-            np.logaddexp.at(log_p, which[reached], log_ratios[reached] - np.log(paths))
+            np.logaddexp.at(log_p, which[reached], ratios[reached] - np.log(paths))
         return log_p
 
     def _sample_states(self, n: int, seed: int | None) -> Iterator[Array]:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from problems import SMALL, assert_frequencies, random_policy
 
-from headrace.actors.rollout import roll_back, roll_out
-from headrace.envs import StateSpace
+from headrace.actors.rollout import log_ratios, roll_back, roll_out
+from headrace.envs import StateSpace, survey
 from headrace.models.paths import final_states
 from headrace.workflows.exact import stop_probabilities
 
@@ -34,7 +34,7 @@ def test_exploration_mixes_a_tempered_policy_with_the_uniform_one(epsilon, tempe
         for w, p in [(1 - epsilon, tempered), (epsilon, uniform)]
     )
     block = roll_out(env, policy, 50_000, np.random.default_rng(0), epsilon, temperature)
-    assert_frequencies(counts(space, block), space.stop_probabilities(mixture))
+    assert_frequencies(counts(space, block), space.stop_probabilities([mixture]))
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -43,5 +43,5 @@ def test_backward_paths_estimate_an_objects_probability_without_bias(name):
     exact = stop_probabilities(env, space, policy)[space.terminal]
     states = np.repeat(space.states[space.terminal], 1000, axis=0)
     block = roll_back(env, policy, states, np.random.default_rng(0))
-    ratios = np.exp(policy.log_ratios(env, block, 4096)).reshape(-1, 1000)
+    ratios = np.exp(log_ratios(env, survey(env), policy, block)).reshape(-1, 1000)
     assert (np.abs(ratios.mean(axis=1) - exact) <= 5 * ratios.std(axis=1) / 1000**0.5 + 1e-6).all()

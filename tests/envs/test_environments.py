@@ -58,6 +58,12 @@ def test_hypergrid_has_its_known_log_z(dim, side, r0, log_z):
     assert np.logaddexp.reduce(log_rewards(env, space.states)) == pytest.approx(log_z, abs=1e-4)
 
 
+@pytest.mark.parametrize("side", [11, 16, 21])
+def test_hypergrid_is_symmetric_where_points_lie_on_a_boundary(side):
+    rewards = HyperGrid(dim=1, side=side).reward(np.arange(side)[:, None])
+    assert rewards.tolist() == rewards[::-1].tolist()
+
+
 def test_sequences_enumerate_every_string_once():
     env = Sequences(alphabet="αβ0", length=3, reward=count_a)
     space = StateSpace.of(env)

@@ -84,6 +84,11 @@ def test_a_reward_that_always_fails_is_not_skipped_for_ever():
         score(np.tile(states, (100, 1)))
 
 
+def test_a_timeout_without_a_batch_size_is_for_one_object():
+    score, states = scorer(reward=Reward(lambda: lambda s: [len(s)] * len(s), timeout=60))
+    assert score(states).tolist() == [0] * 4
+
+
 def test_a_call_that_hangs_times_out():
     release = threading.Event()
     score, states = scorer(reward=Reward(lambda: lambda s: release.wait(), timeout=0.05))

@@ -15,7 +15,7 @@ SAVED_AS = {
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "blank rows": "\nseq,score\n\nAC,1.5\n,\nNA,2\nCC,0\n\n",
-    "title": "Screen 4, second plate\n\n" + CLEAN,
+    "title": "Screen 4: second plate\n\n" + CLEAN,
     "padded title": "Screen 4,\n" + CLEAN,
     "letter case": "SEQ,Score\nac,1.5\nNA,2\ncc,0\n",
     "spaces and quotes": '"seq", score\n"AC", 1.5\nNA ,2\nCC,0',
@@ -56,6 +56,11 @@ def test_a_column_shows_which_mark_is_its_decimal_point(read, cells):
     assert rewards(read("s;y\nA;{}\nB;{}\n".format(*cells)), ["A", "B"]) == pytest.approx(
         [1200.5, 2000]
     )
+
+
+def test_a_title_that_could_be_the_header_is_told_apart_by_column_names(read):
+    named = read("Screen 4, second plate\n" + CLEAN, key="seq", score="score")
+    assert named.fingerprint() == read(CLEAN).fingerprint()
 
 
 def test_digits_stay_text(read):
@@ -99,9 +104,12 @@ def test_blank_scores_can_count_as_not_measured(read):
         (CLEAN + "AA,inf\n", {}, "'inf' is not a finite number"),
         (CLEAN + "AA,1,5\n", {}, "data row 4, has more cells"),
         (CLEAN + "CC,0\n" * 30_000 + "AA,1,5\n", {}, "more cells|Expected Number of Columns"),
+        ("s,y\nAA,oops\nAC,1\n", {}, "either.*could be the header"),
+        ("s,y\nAA,NA\nAC,1\n", {}, "data row 1.*no score"),
+        ("AA,1\nAC,oops\nCC,2\n", {}, "data row 2.*'oops'"),
         (CLEAN + "Aa,1\n", {}, "mixes cases"),
         ("s;y\nAA;1,234\nAC;2\n", {}, "decimals or thousands"),
-        ("s,y,z\nAA,1,2\n", {}, "set score=.*'y'.*'z'"),
+        ("s,y,z\nAA,1,2\n", {}, "set env.score=.*'y'.*'z'"),
         ("s,y\n0011,1\n0101,1\n11,2\n", {}, "leading zeros"),
         ("s,y\nAC,0\n", {}, "every score is 0"),
         ("s y\nAC 1\n", {}, "separated by"),

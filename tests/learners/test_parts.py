@@ -58,6 +58,11 @@ def test_the_floor_leaves_zeros_a_negligible_share_at_any_scale(log_best):
     assert np.exp(log_r[1] + 40 - log_best) == pytest.approx(1e-3)
 
 
+def test_a_zero_never_looks_better_than_a_positive_reward():
+    log_r = Target(10, anneal_steps=0).log_rewards(np.array([0, -900, -np.inf, -1e9]), 4, 0)
+    assert log_r.tolist() == [0, -900, -900, -900]
+
+
 @pytest.mark.parametrize(("steps", "spent"), [(10, 0.0), (1, 1 / 3)])
 def test_annealing_ends_on_its_schedule_or_by_a_third_of_the_budget(steps, spent):
     target, log_r = Target(log_states=5, anneal_steps=10), np.array([0.0, -100.0])

@@ -76,6 +76,25 @@ def test_samples_cannot_become_formulas_and_still_read_back(headrace):
     assert "--force" in headrace("sample r -o s.csv", succeeds=False)
 
 
+KINDS = """
+from headrace.envs import HyperGrid
+class Line(HyperGrid):
+    def to_objects(self, states): return [OBJECTS[x] for x, in states]
+    def to_states(self, objects): return super().to_states([[OBJECTS.index(o)] for o in objects])
+    def reward(self, objects): return [1] * len(objects)
+"""
+
+
+@pytest.mark.parametrize("objects", [["", "a"], [(), ("a", 1)]])
+def test_score_reads_back_every_object_that_sample_wrote(headrace, objects):
+    Path("line.py").write_text(f"OBJECTS = {objects!r}{KINDS}")
+    Path("c.yaml").write_text("env: {type: line.py:Line, dim: 1, side: 2}")
+    headrace(f"run c.yaml {QUICK} --out r")
+    headrace("sample r -n 50 --seed 0 -o s.csv --config c.yaml")
+    scored = rows(headrace("score r s.csv --config c.yaml"))
+    assert (len(scored), len({row["log_prob"] for row in scored})) == (50, 2)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -90,11 +109,13 @@ def test_samples_cannot_become_formulas_and_still_read_back(headrace):
         ("run tfbind8", "exactly one of"),
         ("run tfbind8 env.table=absent.txt", "no file"),
         ("run sequences env.reward=absent.py:f", "no file"),
+        ("run sequences env.reward=broken.py:f", "SyntaxError"),
         ("run twice.yaml", "'seconds' is set twice"),
         ("sample nowhere", "not a run folder"),
     ],
 )
 def test_mistakes_get_a_message_and_leave_nothing_behind(headrace, command, message):
+    Path("broken.py").write_text("def f(")
     Path("twice.yaml").write_text("seconds: 1\nseconds: 2\n")
     assert message in headrace(command, succeeds=False)
     assert not Path("runs").exists()

@@ -5,10 +5,11 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
-from problems import SMALL, count_a
+from problems import SMALL, RandomGraph, count_a
 
 from headrace.envs import HyperGrid, InputError, Reward, RewardError, Sequences
 from headrace.workflows import GFlowNet, load, resume
@@ -74,6 +75,15 @@ def test_a_resume_with_another_problem_or_model_is_refused(train, change, messag
         resume("run", GRID.model_copy(update=change), steps=4)
 
 
+def test_the_arguments_of_a_users_environment_are_recorded_and_compared(train):
+    train(GFlowNet(env=RandomGraph(3, nodes=5), exact=False), steps=2)
+    assert RunFolder("run").config()["env"].items() > {("seed", 3), ("nodes", 5)}
+    with pytest.raises(InputError, match=r"env\.seed was 3 and is 4"):
+        load("run", GFlowNet(env=RandomGraph(4, 5)))
+    with pytest.raises(InputError, match="seed could not be saved"):
+        GFlowNet(**GFlowNet(env=RandomGraph(np.arange(2))).model_dump())
+
+
 def test_a_resume_on_changed_data_is_refused_but_the_run_still_samples(train):
     Path("t.csv").write_text("s,y\nAB,1\nBA,2\n")
     train(GFlowNet(env=Sequences(table="t.csv")), steps=2)
@@ -85,10 +95,13 @@ def test_a_resume_on_changed_data_is_refused_but_the_run_still_samples(train):
 
 
 def test_a_resume_with_an_edited_reward_is_refused(train):
-    level = [1.0]
-    workflow = GFlowNet(env=Sequences(alphabet="AB", length=2, reward=lambda s: level * len(s)))
+    liked = ["A"]
+    env = Sequences(
+        alphabet="AB", length=2, reward=lambda strings: [s.count(*liked) for s in strings]
+    )
+    workflow = GFlowNet(env=env)
     train(workflow, steps=2)
-    level[0] = 2.0
+    liked[0] = "B"
     with pytest.raises(InputError, match="reward has changed"):
         resume("run", workflow, steps=4)
 

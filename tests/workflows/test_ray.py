@@ -89,20 +89,21 @@ def test_more_actors_than_cores_each_build_the_reward_once_and_have_their_own_st
 
 
 def test_a_reward_that_raises_ends_the_run_with_its_traceback_and_a_checkpoint(train):
-    calls = []
-
     def fragile(strings):
-        calls.append(None)
-        return count_a(strings) if len(calls) < 20 else {}["no such protein"]
+        return {}["no such protein"] if Path("down").exists() else count_a(strings)
 
+    def take_down(model, step):
+        if step >= 60:
+            Path("down").touch()
+
+    env = Sequences(alphabet="ACGT", length=20, reward=fragile)
     with pytest.raises(RewardError, match=r"(?s)in fragile.*KeyError: 'no such protein'"):
         train(
-            GFlowNet(env=Sequences(alphabet="ACGT", length=20, reward=fragile)),
-            steps=10**6,
-            actors=1,
+            GFlowNet(env=env, evaluate=take_down, **LIGHT), steps=10**6, actors=3, evaluate_every=20
         )
-    assert load("run").summary["status"] == "failed"
-    assert len(load("run").sample(2)) == 2
+    saved = load("run")
+    assert (saved.summary["status"], saved.summary["steps"] >= 60) == ("failed", True)
+    assert len(saved.sample(2)) == 2
 
 
 def test_what_cannot_travel_or_be_placed_is_refused(train):

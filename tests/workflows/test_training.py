@@ -1,6 +1,8 @@
 """Whole runs in one process, against exact answers."""
 
+import functools
 import runpy
+import time
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +39,38 @@ def test_a_graph_with_parallel_edges_and_uneven_paths_is_learned(train, objectiv
         train(GFlowNet(env=SMALL["graph1"], objective=objective, **LIGHT), steps=300).summary["tv"]
         <= 0.02
     )
+
+
+def test_a_huge_negative_log_reward_trains_like_a_zero(train):
+    def log_reward(strings):
+        return [0 if "AAB" in s else -1e9 for s in strings]
+
+    env = Sequences(alphabet="ABC", length=4, log_reward=log_reward)
+    assert train(GFlowNet(env=env, **LIGHT), steps=400).summary["tv"] <= 0.03
+
+
+def test_a_table_too_sparse_to_find_by_chance_is_still_learned(train):
+    scores = {"MKTAYIAKQRQI": 1, "GSHMLEDPVAFW": 3, "MKTAYCNEERQI": 4}
+    Path("t.csv").write_text("s,y\n" + "".join(f"{s},{y}\n" for s, y in scores.items()))
+    result = train(GFlowNet(env=Sequences(table="t.csv"), **LIGHT), steps=600)
+    assert np.exp(result.log_prob(list(scores))) == pytest.approx([1 / 8, 3 / 8, 4 / 8], abs=0.03)
+
+
+def test_a_run_that_never_finds_a_reward_fails(train):
+    env = Sequences(alphabet="AB", length=40, reward=lambda s: [0] * len(s))
+    with pytest.raises(HeadraceError, match="had a reward of 0"):
+        train(GFlowNet(env=env, **LIGHT), steps=3)
+
+
+def test_a_slow_reward_behind_a_cache_is_not_enumerated(train):
+    @functools.cache
+    def one(string):
+        time.sleep(0.002)
+        return 1.0
+
+    env = Sequences(alphabet="ACGT", length=6, reward=lambda strings: list(map(one, strings)))
+    assert "tv" not in train(GFlowNet(env=env, **LIGHT), seconds=0.2).summary
+    assert one.cache_info().currsize < 500
 
 
 def test_rewards_that_are_mostly_zero_keep_every_mode(train):
