@@ -20,7 +20,7 @@ def plain_arguments(
         call = inspect.signature(init).bind(None, *args, **kwargs)
     except TypeError:  # unpickling passes no arguments, and a wrong call is about to fail anyway
         return {}
-    named = {}
+    named: dict[str, Any] = {}
     for name, parameter in list(call.signature.parameters.items())[1:]:
         value = call.arguments.get(name, parameter.default)
         if parameter.kind is parameter.VAR_KEYWORD:

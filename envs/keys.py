@@ -33,4 +33,5 @@ def distinct(keys: Array) -> tuple[Array, Array]:
 @cache
 def _multipliers(width: int) -> Array:
     """Fixed for good, since checkpoints hold keys."""
-    return np.frombuffer(hashlib.shake_128(b"headrace").digest(8 * width), "<u8") | np.uint64(1)
+    random = np.frombuffer(hashlib.shake_128(b"headrace").digest(8 * width), "<u8")
+    return np.asarray(random | np.uint64(1))

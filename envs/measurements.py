@@ -131,7 +131,7 @@ def _choose_columns(
         if len(found) != 1 and not (setting == "key" and key):
             labels = ", ".join(table.label(i) for i in named)
             raise InputError(
-                f"{table.path}: set env.{setting}= to the name or position of the column of {role}. "
+                f"{table.path}: set env.{setting}= to the column of {role}, by name or position. "
                 f"It has {labels}."
             )
     return key_at, score_at[0]

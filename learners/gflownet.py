@@ -1,19 +1,24 @@
 """Turns blocks of scored trajectories into updates of a policy."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..envs import Env
-from ..models import Block, Policy
-from ..models.paths import Paths, collate, final_states
+from ..models import Batch, Block, Policy
+from ..models.paths import Paths, as_tensor, collate, final_states
 from ..models.weights import Weights
 from .gradient import Descent
 from .objectives import Objective, log_weights
 from .tally import Tally
 from .target import Target
+
+Update = tuple[Paths, Tensor | None]
+"""A batch, and which of its trajectories have a reward of 0, where that is used."""
 
 
 @dataclass
@@ -27,27 +32,30 @@ class GFlowNetLearner:
     target: Target
     inflows: bool
     """Whether the objective reads `Batch.log_inflow`."""
-    tracks_log_z: bool
-    """Whether it is trajectory balance."""
+    is_trajectory_balance: bool
 
     def __post_init__(self) -> None:
         self.tally = Tally.empty(self.env.start())
 
-    def batches(self, block: Block, batch_size: int, spent: float) -> list[Paths]:
+    def batches(self, block: Block, batch_size: int, spent: float) -> list[Update]:
         """Prepare a block's updates, with this share of the budget spent."""
-        log_r = self.env.log_target(block.items["log_score"])
-        self.tally.add(final_states(block), log_r)
-        pivot = self.target.pivot
-        log_r = self.target.log_rewards(log_r, batch_size, spent)
-        batches = collate(self.env, block, log_r, batch_size, self.policy.device, self.inflows)
+        true_log_r, pivot = self.env.log_target(block.items["log_score"]), self.target.pivot
+        self.tally.add(final_states(block), true_log_r)
+        log_r = self.target.log_rewards(true_log_r, batch_size, spent)
+        paths = collate(self.env, block, log_r, batch_size, self.policy.device, self.inflows)
+        zeros: tuple[Tensor, ...] = ()
+        if self.is_trajectory_balance and self.target.has_zeros and paths[0].backward_mask is None:
+            is_zero = ~self.target.is_positive(true_log_r)
+            zeros = as_tensor(is_zero, self.policy.device).split(batch_size)
+        updates: list[Update] = list(zip_longest(paths, zeros))
         if self.target.pivot is None or self.target.pivot != pivot:
-            self._set_offsets(batches[0])
-        elif self.tracks_log_z:
-            self._keep_log_z_near(batches[0])
-        return batches
+            self._set_offsets(paths[0])
+        elif self.is_trajectory_balance:
+            self._keep_log_z_near(updates[0])
+        return updates
 
-    def update(self, batch: Paths) -> None:
-        self.descent.minimise(self.objective(self.policy.batch(batch)).mean())
+    def update(self, batch: Update) -> None:
+        self.descent.minimise(self.objective(self._score(*batch)).mean())
 
     def weights(self, averaged: bool = False) -> Weights:
         return self.descent.weights(averaged)
@@ -68,6 +76,14 @@ class GFlowNetLearner:
         self.target = Target(**state["target"] | {"anneal_steps": self.target.anneal_steps})
         self.tally = Tally(**state["tally"])
 
+    def _score(self, paths: Paths, is_zero: Tensor | None) -> Batch:
+        """In a tree, an object of reward 0 that is rarer than the floor is not pulled back up."""
+        batch = self.policy.batch(paths)
+        if is_zero is None:
+            return batch
+        surplus = (log_weights(batch) - batch.log_z).detach().clamp(min=0)
+        return replace(batch, log_reward=batch.log_reward - is_zero * surplus)
+
     @torch.no_grad()
     def _set_offsets(self, paths: Paths) -> None:
         """Start log Z at its importance-sampling estimate, and the flows at a typical reward.
@@ -80,12 +96,12 @@ class GFlowNetLearner:
         self.policy.log_flow_offset.copy_(paths.log_reward.mean())
 
     @torch.no_grad()
-    def _keep_log_z_near(self, paths: Paths) -> None:
+    def _keep_log_z_near(self, update: Update) -> None:
         """With steep rewards, log Z rises faster than gradient steps can follow.
 
         All residuals then have one sign and say nothing about the policy. This moves log Z to
         within a nat of the upper half of the log weights, and does nothing near the optimum.
         """
-        batch = self.policy.batch(paths)
+        batch = self._score(*update)
         gap = log_weights(batch) - batch.log_z
         self.policy.log_z_offset += (gap.median() - 1).clamp(min=0) + (gap.max() + 1).clamp(max=0)

@@ -49,7 +49,7 @@ class Target:
             self._start_at(best)
         assert self.pivot is not None
         self.high = max(self.high, best)
-        positive = log_r > self.high - CLIFF
+        positive = self.is_positive(log_r)
         self.low = float(log_r.min(initial=self.low, where=positive))
         self.has_zeros |= not positive.all()
         floor = min(self.low, self.high - self.log_states + math.log(ZERO_SHARE))
@@ -63,6 +63,9 @@ class Target:
         full_range = self.high - (floor if self.has_zeros else self.low)
         power = (FIRST_RANGE / max(FIRST_RANGE, full_range)) ** np.maximum(1 - progress, 0)
         return np.asarray(self.pivot + power * (log_r - self.pivot))
+
+    def is_positive(self, log_r: Array) -> Array:
+        return log_r > self.high - CLIFF
 
     def _start_at(self, best: float) -> None:
         if abs(best) > MAX_LOG_REWARD:

@@ -1,6 +1,6 @@
 """The default network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from typing import cast
@@ -13,6 +13,8 @@ from ..envs import Shape
 
 FAST_PATH_ROWS = 192
 """With fewer rows than this, oneDNN's fixed costs outweigh its speed."""
+LOOKUP_LEVELS, LOOKUP_LEVELS_WITH_GRADIENTS = 8, 64
+"""With more levels, summing columns of the first layer beats multiplying it by one-hot rows."""
 
 
 class MLP(nn.Module):
@@ -22,31 +24,28 @@ class MLP(nn.Module):
     are one-hot, which it holds exactly. The weights and the head stay float32.
     """
 
-    offsets: Tensor
-
     def __init__(self, shape: Shape, hidden: Sequence[int], mixed: bool = False) -> None:
         super().__init__()
-        self.levels, self.inputs = shape.levels, shape.inputs
+        self.levels = shape.levels
         self.outputs = [shape.forward_actions, shape.backward_actions, 1]
         self.mixed = mixed and bool(self.levels) and _has_bfloat16()
-        sizes = [self.inputs, *hidden]
-        self.trunk = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
-        self.head = nn.Linear(sizes[-1], sum(self.outputs))
-        offsets = torch.arange(shape.features) * (shape.levels or 1)
-        self.register_buffer("offsets", offsets, persistent=False)
+        self.trunk = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([shape.inputs, *hidden]))
+        self.head = nn.Linear(hidden[-1], sum(self.outputs))
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         n, full = len(features), self.head.weight.dtype
         large = n >= FAST_PATH_ROWS and features.is_cpu and full == torch.float32
         dtype = torch.bfloat16 if large and self.mixed else full
-        x = features.new_zeros(_bucket(n) if large else n, self.inputs, dtype=dtype)
-        if self.levels:
-            x.scatter_(1, features + self.offsets, 1.0)
-        else:
-            x[:n] = features
-        if large and not self.mixed and _mkl_is_slow():
-            x = x.to_mkldnn()
-        for layer in cast(Iterable[nn.Linear], self.trunk):
+        layers = cast(list[nn.Linear], list(self.trunk))
+        x = F.pad(features, (0, 0, 0, _bucket(n) - n)) if large else features
+        most = LOOKUP_LEVELS_WITH_GRADIENTS if torch.is_grad_enabled() else LOOKUP_LEVELS
+        if self.levels and self.levels > most:
+            x = _look_up(layers.pop(0), x, self.levels).relu_()
+        elif self.levels:
+            one_hot = torch.eye(self.levels, dtype=dtype, device=x.device)
+            x = one_hot.index_select(0, x.flatten()).view(len(x), -1)
+        x = x.to_mkldnn() if large and not self.mixed and _mkl_is_slow() else x.to(dtype)
+        for layer in layers:
             x = F.linear(x, layer.weight.to(dtype), layer.bias.to(dtype)).relu_()
         # With so few outputs, both this product and the softmax are faster transposed.
         out = torch.addmm(self.head.bias[:, None], self.head.weight, x.to_dense().to(full).T)
@@ -54,25 +53,27 @@ class MLP(nn.Module):
         return {"forward": forward.T, "backward": backward.T, "log_flow": log_flow.squeeze(0)}
 
 
-@cache
-def _has_bfloat16() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(
-        torch.cpu.get_capabilities().get("avx512_bf16")
-    )
-
-
-@cache
-def _mkl_is_slow() -> bool:
-    """MKL, PyTorch's default, leaves AVX-512 unused on AMD. oneDNN is twice as fast there."""
-    cpu = torch.cpu.get_capabilities()
-    return (
-        torch.backends.mkldnn.is_available()
-        and bool(cpu.get("avx512_f"))
-        and "AMD" in cpu["cpu_name"]
-    )
+def _look_up(layer: nn.Linear, codes: Tensor, levels: int) -> Tensor:
+    """`layer(one_hot(codes))`, without building the one-hot rows."""
+    columns = codes + torch.arange(0, layer.in_features, levels, device=codes.device)
+    return F.embedding_bag(columns, layer.weight.T.contiguous(), mode="sum") + layer.bias
 
 
 def _bucket(n: int) -> int:
     """Round up to one of a few sizes: oneDNN compiles a kernel for each shape that it meets."""
     step = max(32, 1 << (n.bit_length() - 4))
     return -(-n // step) * step
+
+
+@cache
+def _has_bfloat16() -> bool:
+    native = torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.backends.mkldnn.is_available() and bool(native)
+
+
+@cache
+def _mkl_is_slow() -> bool:
+    """MKL, PyTorch's default, leaves AVX-512 unused on AMD. oneDNN is twice as fast there."""
+    cpu = torch.cpu.get_capabilities()
+    wide_amd = bool(cpu.get("avx512_f")) and "AMD" in cpu["cpu_name"]
+    return torch.backends.mkldnn.is_available() and wide_amd

@@ -75,7 +75,7 @@ class GFlowNet(Settings):
     """`subtb` weights a stretch of k steps by this to the power k."""
     backward: Literal["learned", "uniform"] = "learned"
     """The backward policy."""
-    hidden: tuple[PositiveInt, ...] = (128, 128)
+    hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """Widths of the default network's hidden layers."""
     precision: Literal["mixed", "float32"] = "mixed"
     """`mixed` trains the default network's hidden layers in bfloat16 on CPUs that have it. The
@@ -154,7 +154,7 @@ class GFlowNet(Settings):
             descent=self._descent(policy),
             target=Target(shape.log_states, anneal_steps),
             inflows=self.objective_kind(shape) == "fm" or hasattr(self.objective, "reads_inflow"),
-            tracks_log_z=self.objective_kind(shape) == "tb",
+            is_trajectory_balance=self.objective_kind(shape) == "tb",
         )
 
     def objective_kind(self, shape: Shape) -> str:

@@ -56,7 +56,7 @@ def test_whole_updates_run_on_another_device(name, objective, optimizer):
     """Fake tensors refuse to mix devices, and to give up a value, which would stall a GPU."""
     env = SMALL[name]
     block, _ = random_paths(env)
-    block = block.with_items(log_score=np.linspace(-1, 1, len(block)))
+    block = block.with_items(log_score=np.resize([-1, 0, 1, -np.inf], len(block)))
     workflow = GFlowNet(
         env=env,
         objective=objective,

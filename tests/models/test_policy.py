@@ -46,17 +46,23 @@ def test_masks_hold_against_huge_logits_and_give_finite_gradients():
     assert logits.grad.tolist() == [[0, 0.5, -0.5]]
 
 
+@pytest.mark.parametrize("side", [5, 20, 70])
 @pytest.mark.parametrize(("mixed", "tolerance"), [(False, 1e-4), (True, 0.1)])
-def test_the_fast_paths_agree_with_float64(mixed, tolerance):
+def test_the_fast_paths_agree_with_a_plain_network(mixed, tolerance, side):
     torch.manual_seed(0)
-    network = MLP(survey(HyperGrid(dim=3, side=9)), (32, 32), mixed)
-    features = torch.randint(9, (333, 3))
+    network = MLP(survey(HyperGrid(dim=3, side=side)), (32, 32), mixed)
+    features = torch.randint(side, (333, 3))
 
-    def outputs_and_gradients():
-        outputs = torch.column_stack(list(network(features).values()))
-        return [outputs, *torch.autograd.grad(outputs.square().sum(), list(network.parameters()))]
+    def fast():
+        return torch.column_stack(list(network(features).values()))
 
-    fast = outputs_and_gradients()
-    network.double()
-    for got, exact in zip(fast, outputs_and_gradients(), strict=True):
+    def plain():
+        x = torch.nn.functional.one_hot(features, side).flatten(1).float()
+        return network.head(network.trunk[1](network.trunk[0](x).relu()).relu())
+
+    def results(outputs):
+        gradients = torch.autograd.grad(outputs().square().sum(), list(network.parameters()))
+        return [outputs(), torch.no_grad(outputs)(), *gradients]
+
+    for got, exact in zip(results(fast), results(plain), strict=True):
         assert (got - exact).norm() <= tolerance * exact.norm()

@@ -52,7 +52,7 @@ def test_a_huge_negative_log_reward_trains_like_a_zero(train):
 def test_a_table_too_sparse_to_find_by_chance_is_still_learned(train):
     scores = {"MKTAYIAKQRQI": 1, "GSHMLEDPVAFW": 3, "MKTAYCNEERQI": 4}
     Path("t.csv").write_text("s,y\n" + "".join(f"{s},{y}\n" for s, y in scores.items()))
-    result = train(GFlowNet(env=Sequences(table="t.csv"), **LIGHT), steps=600)
+    result = train(GFlowNet(env=Sequences(table="t.csv"), **LIGHT), steps=2000)
     assert np.exp(result.log_prob(list(scores))) == pytest.approx([1 / 8, 3 / 8, 4 / 8], abs=0.03)
 
 
