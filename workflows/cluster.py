@@ -136,7 +136,8 @@ class RayCrew:
         self.trainer.submit("start", store, pace, budget)()
 
     def _spawn(self, name: str, role: tuple[Any, ...], **resources: Any) -> RayPeer:
-        host: Any = ray.remote(Host).options(**resources).remote(name)
+        # A record of every call would grow Ray's memory for as long as the run lasts.
+        host: Any = ray.remote(Host).options(enable_task_events=False, **resources).remote(name)
         self._cleanup.callback(ray.kill, host)
         self._hosts.append((host, role))
         return RayPeer(host, self._running)
