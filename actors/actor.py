@@ -6,7 +6,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..models import Block
-from ..models.weights import Weights
 from .peer import Peer
 from .store import Order, Receipt
 
@@ -19,8 +18,8 @@ WORTHWHILE_GAIN = 1.3
 class Sampler(Protocol):
     """Makes the samples of one kind of workflow."""
 
-    def load(self, weights: Weights) -> None:
-        """Use these weights from now on."""
+    def load(self, weights: Any) -> None:
+        """Use these weights from now on; or do this job next, where jobs are dealt."""
 
     def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
         """`n` attempts: the samples, and a record of each that failed."""

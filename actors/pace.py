@@ -21,6 +21,13 @@ class Pace:
     actors: int
     timed: bool
     """Whether sizes may follow measured time. If not, a seed repeats exactly."""
+    dealt: bool = False
+    """Whether the learner publishes a list of jobs, one for each sample of its next batch."""
+
+    @classmethod
+    def in_rounds(cls, jobs: int, actors: int) -> "Pace":
+        """Each update waits for all of its jobs, and any actor may take any of them."""
+        return cls(jobs, max_lag=0, replay=0, actors=actors, timed=False, dealt=True)
 
     def delivery(self, step: int, update_seconds: float) -> int:
         """What the learner takes at once: whole batches, and few while the weights change fast."""
@@ -32,6 +39,8 @@ class Pace:
 
     def block(self, delivery: int, wanted: int) -> int:
         """What one actor makes at once, given the most that it would like to."""
+        if self.dealt:
+            return 1
         if not self.timed:
             return math.ceil(delivery / (1 + self.replay))
         share = self.window(delivery) / max(self.actors, 1)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..models import Block
-from ..models.weights import Weights
 from .pace import Pace
 from .replay import ReplayBuffer
 
@@ -23,8 +22,8 @@ class Order:
 
     size: int
     version: int
-    weights: Weights | None
-    """`None` if the actor has this version already."""
+    weights: Any
+    """Or the job that was dealt. `None` if the actor has this version already."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Store:
         self._closed = False
         self._queue: list[Block] = []
         self._buffer: ReplayBuffer | None = None
-        self._weights: Weights | None = None
+        self._weights: Any = None
         self._counts: Counter[str] = Counter(scored=0, dropped=0, failed=0)
         self._failures: list[dict[str, Any]] = []
         self._queued = self._ordered = 0
@@ -73,7 +72,10 @@ class Store:
             if self._closed:
                 return None
             size = self._room_for(wanted)
+            turn = self._queued + self._ordered
             self._ordered += size
+            if size and self._pace.dealt:
+                return Order(size, self._version, self._weights[turn])
             news = size and have != self._version
             return Order(size, self._version, self._weights if news else None)
 
@@ -94,7 +96,7 @@ class Store:
             self._credit += (1 + self._pace.replay) * len(block)
             self._changed.notify_all()
 
-    def take(self, version: int, weights: Weights | None, update_seconds: float) -> Block | None:
+    def take(self, version: int, weights: Any, update_seconds: float) -> Block | None:
         """For the learner: publish any new weights, and get whole batches, if there are any.
 
         The block's `fresh` item tells new samples from replayed ones.

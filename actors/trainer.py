@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..models import Block
-from ..models.weights import Weights
+from ..models.block import Credit
 from .pace import Pace
 from .peer import Peer, Pending
 
@@ -21,10 +21,10 @@ class Learner(Protocol):
     def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Any]:
         """Prepare a block's updates, with this share of the budget spent."""
 
-    def update(self, batch: Any) -> None:
+    def update(self, batch: Any) -> Credit | None:
         """Learn from one batch."""
 
-    def weights(self, averaged: bool = False) -> Weights:
+    def weights(self, averaged: bool = False) -> Any:
         """The newest weights, for actors; or their running average, for users."""
 
     def metrics(self) -> dict[str, float | None]:
@@ -41,6 +41,8 @@ class Progress:
     """Totals across resumes."""
 
     steps: int = 0
+    updates: int = 0
+    """These number the weights' versions. For a gradient learner they are the steps."""
     train_seconds: float = 0.0
     samples: int = 0
     replayed: int = 0
@@ -89,28 +91,33 @@ class Trainer:
     ) -> None:
         """Start the clock. In one process, `idle` lets the actor work when the store is empty."""
         self._store, self._pace, self._budget, self._idle = store, pace, budget, idle
-        self._origin = time.perf_counter() - self.progress.train_seconds
+        self._clock = self.progress.train_seconds
+        self._origin = time.perf_counter() - self._clock
 
     def advance(self, seconds: float, pause_every: int | None) -> Report:
         """Train for this long, or to the next multiple of `pause_every` or the budget's end."""
         progress, lags, fresh_before = self.progress, [], self.progress.samples
         until = time.perf_counter() + seconds
         if self._idle:  # in one process, nothing trains between stretches
-            self._origin = time.perf_counter() - progress.train_seconds
+            self._origin = time.perf_counter() - self._clock
         while self._budget.spent(progress) < 1 and (began := time.perf_counter()) < until:
             if updating := bool(self._batches):
                 batch, (fresh, states, *lag) = self._batches.popleft()
-                self.learner.update(batch)
+                credit = self.learner.update(batch) or Credit(1, fresh, 0.0)
                 self._update_seconds += (time.perf_counter() - began - self._update_seconds) / 16
-                progress.steps += 1
-                progress.samples += fresh
+                self._origin += credit.paused_seconds
+                progress.updates += 1
+                progress.steps += credit.steps
+                progress.samples += credit.samples
                 progress.replayed += self._pace.batch_size - fresh
                 progress.states_visited += states
                 lags.append(lag)
             else:
                 self._refill()
-            progress.train_seconds = time.perf_counter() - self._origin
-            if updating and pause_every and progress.steps % pause_every == 0:
+            self._clock = time.perf_counter() - self._origin
+            if updating or not self._pace.dealt:  # a round under way may be compiling
+                progress.train_seconds = self._clock
+            if updating and pause_every and progress.updates % pause_every == 0:
                 break
         metrics = self.learner.metrics()
         if fresh := progress.samples - fresh_before:
@@ -118,8 +125,12 @@ class Trainer:
             metrics |= {"lag": sum(totals) / fresh, "lag_max": max(peaks)}
         return Report(Progress(**asdict(progress)), metrics, self._waited)
 
-    def averaged_weights(self) -> Weights:
+    def preview(self) -> Any:
         return self.learner.weights(averaged=True)
+
+    def ask(self, method: str, *args: Any) -> Any:
+        """Call the learner itself, before it starts."""
+        return getattr(self.learner, method)(*args)
 
     def state(self) -> dict[str, Any]:
         return {"progress": asdict(self.progress), "learner": self.learner.state()}
@@ -137,14 +148,14 @@ class Trainer:
             self._idle()
         self._waited += time.perf_counter() - asked
         if block is not None:
-            if not self._idle:
+            if self._pace.max_lag and not self._idle:
                 self._next = self._request()
             size = self._pace.batch_size
             batches = self.learner.batches(block, size, self._budget.spent(self.progress))
             self._batches.extend(zip(batches, self._counts(block), strict=True))
 
     def _request(self) -> Pending:
-        step = self.progress.steps
+        step = self.progress.updates
         weights = self.learner.weights() if step > self._published else None
         self._published = step
         return self._store.submit("take", step, weights, self._update_seconds)
@@ -155,7 +166,7 @@ class Trainer:
             block.items[name].reshape(-1, self._pace.batch_size)
             for name in ("fresh", "length", "version")
         )
-        lag = fresh * (self.progress.steps + np.arange(len(fresh))[:, None] - version)
+        lag = fresh * (self.progress.updates + np.arange(len(fresh))[:, None] - version)
         columns = fresh.sum(axis=1), (fresh * length).sum(axis=1), lag.sum(axis=1), lag.max(axis=1)
         counts: list[list[int]] = np.stack(columns, axis=1).tolist()
         return counts

@@ -25,7 +25,8 @@ from trials import PEER_VERSIONS, Point, exact_target, first_within, our_points,
 
 from headrace.envs import Env, HyperGrid, Sequences
 from headrace.workflows import GFlowNet
-from headrace.workflows.config import parse, read_config
+from headrace.workflows.config import read_config
+from headrace.workflows.kinds import parse
 
 SEEDS = (0, 1, 2)
 GRID = HyperGrid(dim=4, side=20, r0=1e-3)

@@ -17,7 +17,7 @@ from headrace.envs import Env, HyperGrid, StateSpace
 from headrace.envs.reward import Scorer
 from headrace.models import masked_log_softmax
 from headrace.workflows import GFlowNet, run
-from headrace.workflows.exact import ExactTarget
+from headrace.workflows.gflownet.exact import ExactTarget
 
 HERE = Path(__file__).resolve().parent
 PEERS_PYTHON = HERE.parent / ".venv-peers/bin/python"

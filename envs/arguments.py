@@ -28,10 +28,12 @@ def plain_arguments(
         elif name in call.arguments or _is_plain(value):
             named[name] = value
     named = {k: v.item() if isinstance(v, np.generic) else v for k, v in named.items()}
-    return {
-        name: value if _is_plain(value) and len(repr(value)) <= MAX_CHARACTERS else NOT_SAVED
-        for name, value in named.items()
-    }
+    return {name: saveable(value) for name, value in named.items()}
+
+
+def saveable(value: Any) -> Any:
+    """The value, if YAML can hold it and it is short; else NOT_SAVED."""
+    return value if _is_plain(value) and len(repr(value)) <= MAX_CHARACTERS else NOT_SAVED
 
 
 def _is_plain(value: Any) -> bool:

@@ -15,9 +15,13 @@ class RewardError(HeadraceError):
     """A reward raised, timed out, or returned something that is not a reward."""
 
 
+class ConvergenceWarning(UserWarning):
+    """A run ended with draws that cannot be trusted."""
+
+
 def own_traceback(error: BaseException) -> str:
     """The traceback from where the user's code begins."""
-    frame, ours = error.__traceback__, ("headrace.", "importlib.")
+    frame, ours = error.__traceback__, ("headrace.", "importlib.", "torch._functorch.")
     while frame and frame.tb_frame.f_globals.get("__name__", "").startswith(ours):
         frame = frame.tb_next
     return "".join(traceback.format_exception(type(error), error, frame)).rstrip()

@@ -11,6 +11,16 @@ from ..envs.env import Array
 from ..envs.space import ranges
 
 
+@dataclass(frozen=True)
+class Credit:
+    """What an update counts as, where it is not one step on its batch's samples."""
+
+    steps: int
+    samples: int
+    paused_seconds: float
+    """Spent compiling, which is outside the budget."""
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Samples of unequal length, packed end to end.

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from headrace import workflows
-from headrace.workflows.config import parse, read_config
+from headrace.workflows.config import read_config
+from headrace.workflows.kinds import parse
 from headrace.workflows.reference import markdown
 
 ROOT = Path(__file__).parents[1]

@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .api import load, resume, run
     from .embedded import embedded_ray
-    from .gflownet import GFlowNet
+    from .gflownet.settings import GFlowNet
+    from .mcmc.settings import MCMC
     from .result import Result
 
-__all__ = ["GFlowNet", "Result", "embedded_ray", "load", "resume", "run"]
+__all__ = ["MCMC", "GFlowNet", "Result", "embedded_ray", "load", "resume", "run"]
 
-_MODULES = {"GFlowNet": "gflownet", "Result": "result", "embedded_ray": "embedded"}
+_MODULES = {
+    "GFlowNet": "gflownet.settings",
+    "MCMC": "mcmc.settings",
+    "Result": "result",
+    "embedded_ray": "embedded",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The `headrace` command. Each command imports what it needs, so that help is quick."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,8 +14,10 @@ from typer.core import TyperCommand
 if TYPE_CHECKING:
     from .result import Result
 
+NOT_CONVERGED = 3
+
 app = typer.Typer(
-    help="Train samplers on Ray, then sample from them.",
+    help="Train and run samplers on Ray.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -68,7 +71,7 @@ def run(
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
 ) -> None:
-    """Train a workflow."""
+    """Run a workflow. The exit status is 3 if its chains have not converged."""
     from .config import read_config
 
     _train(read_config(config, overrides or []), out, resume)
@@ -92,12 +95,9 @@ def sample(
     config: OwnConfig = None,
     force: Force = False,
 ) -> None:
-    """Draw objects from a trained run, as CSV."""
-    from .objects import write_objects
-
+    """Draw objects from a run, as CSV."""
     with _writing(output, force) as file:
-        result = _open(folder, config)
-        write_objects(file, result.env, ((objects, {}) for objects in result.stream(n, seed)))
+        _open(folder, config).write_samples(file, n, seed)
 
 
 @app.command()
@@ -112,15 +112,25 @@ def score(
     force: Force = False,
 ) -> None:
     """Give each object in a file its log-probability under a trained run, as CSV."""
-    from .objects import read_objects, write_objects
-
     with _writing(output, force) as target:
-        result = _open(folder, config)
         columns = [int(name) if name.isdecimal() else name for name in column or []]
-        objects = read_objects(file, result.env, result.sample(1), columns)
-        log_prob = result.log_prob(objects)
-        tidy = result.env.to_objects(result.env.to_states(objects))
-        write_objects(target, result.env, [(tidy, {"log_prob": log_prob})])
+        _open(folder, config).write_scores(target, file, columns)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    output: Annotated[Path, Option("--output", "-o", help="A new netCDF file.")],
+    force: Force = False,
+) -> None:
+    """Write an MCMC run's draws in the format that ArviZ opens."""
+    from ..envs import InputError
+    from .mcmc.result import MCMCResult
+
+    _require_new(output, force)
+    if not isinstance(result := _open(folder, None), MCMCResult):
+        raise InputError(f"{folder} holds no chains. For its objects, use headrace sample.")
+    result.export(output)
 
 
 def main() -> None:
@@ -137,9 +147,18 @@ def main() -> None:
 
 def _open(folder: Path, config: str | None) -> "Result":
     from . import api
-    from .config import parse
+    from .kinds import parse
 
-    return api.load(folder, parse(api.saved_settings(folder, config))[0] if config else None)
+    workflow = parse(api.saved_settings(folder, config))[0] if config else None
+    result: Result = api.load(folder, workflow)
+    if warning := result.summary.get("warning"):
+        print(f"Warning: {warning}", file=sys.stderr)
+    return result
+
+
+def _require_new(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise FileExistsError(f"{path} exists. Choose another name, or pass --force.")
 
 
 @contextmanager
@@ -149,17 +168,19 @@ def _writing(path: Path | None, force: bool) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
         return
-    if path.exists() and not force:
-        raise FileExistsError(f"{path} exists. Choose another name, or pass --force.")
+    _require_new(path, force)
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         yield file
 
 
 def _train(config: dict[str, Any], out: Path | None, resume: bool) -> None:
+    from ..envs import ConvergenceWarning
     from . import api
-    from .config import parse
-    from .folder import RunFolder
-    from .report import report
+    from .kinds import parse
 
     workflow, options = parse(config)
-    print(report(RunFolder(api.run(workflow, out=out, resume=resume, **options).path)))
+    warnings.simplefilter("ignore", ConvergenceWarning)  # the report begins with it
+    result = api.run(workflow, out=out, resume=resume, **options)
+    print(result.report())
+    if result.summary.get("warning"):
+        raise typer.Exit(NOT_CONVERGED)

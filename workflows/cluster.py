@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,12 @@ import torch
 from ..actors.pace import Pace
 from ..actors.peer import Peer, Pending
 from ..actors.trainer import Budget
-from ..envs import HeadraceError, InputError, Reward
+from ..envs import HeadraceError, InputError
 from .crew import Blueprint, local_device
 from .embedded import REAL_HOME, embedded_ray, usable_cpus
 from .options import MAX_ACTORS, Options
 from .shipping import Parcel
+from .workflow import Needs
 
 DEFAULT_MAX_ACTORS = 8
 PLACEMENT_SECONDS = 60
@@ -69,34 +70,41 @@ class Placement:
     actor_gpus: float
     learner_gpus: float
     device: str
+    learners: int = 1
+    """Those that take a share of the CPUs."""
 
     @classmethod
-    def plan(cls, options: Options, reward: Any, cpus: float, gpus: float) -> "Placement":
+    def plan(cls, options: Options, needs: Needs, cpus: float, gpus: float) -> "Placement":
         if options.device.startswith("cuda:") and options.device != "cuda:0":
             raise InputError(
                 "Ray picks the GPU: use device=cuda, and CUDA_VISIBLE_DEVICES to steer."
             )
-        declared = isinstance(reward, Reward)
-        actor_gpus, actors = reward.gpus if declared else 0.0, options.actors
+        if needs.light_learner and options.device not in ("auto", "cpu"):
+            raise InputError(
+                f"On Ray, chains run on CPUs. For device={options.device}, set actors=0."
+            )
+        actor_gpus, actors, learners = needs.actor_gpus, options.actors, 1 - needs.light_learner
         if actors is None:
-            limit = MAX_ACTORS if declared else DEFAULT_MAX_ACTORS
-            actors = max(1, int(min(cpus - 1, limit, gpus // actor_gpus if actor_gpus else limit)))
+            limit = MAX_ACTORS if needs.many_actors else DEFAULT_MAX_ACTORS
+            limit = min(limit, int(gpus // actor_gpus)) if actor_gpus else limit
+            actors = max(1, min(int(cpus) - learners, limit))
         spare, wants_gpu = gpus - actors * actor_gpus, options.device.startswith("cuda")
         if spare < -1e-9 or (wants_gpu and spare < 1e-3):
             raise InputError(
                 f"{actors} actor(s) with {actor_gpus:g} GPUs each and a learner with "
                 f"device={options.device} need more than the {gpus:g} GPU(s) that Ray has."
             )
-        on_gpu = wants_gpu or (options.device == "auto" and spare >= 1e-3)
+        on_gpu = wants_gpu or (options.device == "auto" and spare >= 1e-3 and learners > 0)
         device = "cuda" if on_gpu else "cpu" if options.device == "auto" else options.device
         # Round down to a share that packs into whole CPUs, and so onto nodes of any size.
-        share = 1 / math.ceil((actors + 1) / cpus) if cpus else 0.0
+        share = 1 / math.ceil((actors + learners) / cpus) if cpus else 0.0
         return cls(
             actors,
             math.floor(share * 10_000) / 10_000,
             actor_gpus,
             min(spare, 1) * on_gpu,
             device,
+            learners,
         )
 
 
@@ -106,9 +114,8 @@ class RayCrew:
         self._hosts: list[tuple[Any, tuple[Any, ...]]] = []
         self._running: list[Any] = []
         self.device, cpus = placement.device, placement.cpus
-        self.trainer: Peer = self._spawn(
-            "learner", ("trainer", self.device), num_cpus=cpus, num_gpus=placement.learner_gpus
-        )
+        resources = {"num_cpus": cpus * placement.learners, "num_gpus": placement.learner_gpus}
+        self.trainer: Peer = self._spawn("learner", ("trainer", self.device), **resources)
         self.actors: list[Peer] = [
             self._spawn(f"actor {i}", ("actor", i), num_cpus=cpus, num_gpus=placement.actor_gpus)
             for i in range(placement.actors)
@@ -146,10 +153,8 @@ class RayCrew:
 @contextmanager
 def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
     """A crew on the caller's Ray, on the cluster at the address, or else on an embedded Ray."""
-    # The hook is called by the driver only, so it may hold what cannot travel.
-    workflow = blueprint.workflow.model_copy(update={"evaluate": None})
-    parcel = Parcel.of(replace(blueprint, workflow=workflow))
-    plan = partial(Placement.plan, options, workflow.env.scoring()[0])
+    parcel, needs = Parcel.of(blueprint), blueprint.roles.needs
+    plan = partial(Placement.plan, options, needs)
     with ExitStack() as cleanup:
         if ray.is_initialized():
             if options.address not in (None, "auto", ray.get_runtime_context().gcs_address):
@@ -158,7 +163,7 @@ def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
             _connect(address)
             cleanup.callback(ray.shutdown)
         else:
-            local_device(options.device)  # refuse what cannot work before Ray starts
+            local_device(options.device, needs)  # refuse what cannot work before Ray starts
             plan(usable_cpus(), torch.cuda.device_count())
             cleanup.enter_context(embedded_ray())
         resources = ray.cluster_resources()

@@ -7,16 +7,15 @@ from typing import Any
 
 import yaml
 
-from ..envs import BUILT_IN, InputError
+from ..envs import InputError
 from ..envs.code import names_code
 from ..envs.settings import suggest
-from .gflownet import GFlowNet
-from .options import Options
 
 Config = dict[str, Any]
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
-WORKFLOWS = {"gflownet": GFlowNet}
+TYPED_KEYS = ("env", "target")
+"""These hold a `type` and its settings, or just the type."""
 TEXT_KEYS = {"alphabet", "table"}
 """Read as typed: YAML would make `01` a number and `NO` a boolean."""
 
@@ -80,7 +79,7 @@ def override(config: Config, overrides: Sequence[str]) -> Config:
         level = config
         for parent in parents:
             if not isinstance(inner := level.get(parent), dict):
-                level[parent] = {"type": inner} if parent == "env" and inner else {}
+                level[parent] = {"type": inner} if parent in TYPED_KEYS and inner else {}
             level = level[parent]
         try:
             as_typed = key in TEXT_KEYS and value != "null"
@@ -88,29 +87,6 @@ def override(config: Config, overrides: Sequence[str]) -> Config:
         except yaml.YAMLError:
             level[key] = value
     return config
-
-
-def parse(config: Config) -> tuple[GFlowNet, dict[str, Any]]:
-    """The workflow, and the options of `run`. This imports any code that the settings name."""
-    settings = {str(key): value for key, value in config.items() if key != "format"}
-    if (kind := str(settings.pop("workflow", "gflownet"))) not in WORKFLOWS:
-        raise InputError(f"There is no workflow {kind!r}. {suggest(kind, WORKFLOWS)}")
-    workflow = WORKFLOWS[kind]
-    valid = [*workflow.model_fields, *Options.model_fields]
-    for key in settings.keys() - valid:
-        in_env = [f"env.{name}" for env in BUILT_IN.values() for name in env.model_fields]
-        hint = f"Did you mean 'env.{key}'?" if f"env.{key}" in in_env else suggest(key, valid)
-        raise InputError(f"There is no setting {key!r}. {'Use --out.' if key == 'out' else hint}")
-    options = {key: settings.pop(key) for key in Options.model_fields if key in settings}
-    Options(**options)  # before a table is read
-    return workflow(**settings), options
-
-
-def describe(workflow: GFlowNet, options: Options) -> Config:
-    """The inverse of `parse`, less what belongs to one launch only."""
-    kind = next(name for name, kind in WORKFLOWS.items() if isinstance(workflow, kind))
-    launch = options.model_dump(mode="json", exclude={"address", "quiet"})
-    return {"workflow": kind, **workflow.model_dump(mode="json"), **launch}
 
 
 def leaves(config: Config) -> Iterator[tuple[Config, str, Any]]:
@@ -129,7 +105,8 @@ def with_code_from(trusted: Config, saved: Config) -> Config:
     merged = dict(saved)
     for key, value in saved.items():
         given = trusted.get(key)
-        if key == "env" and isinstance(given, dict) and not names_code(value["type"]):
+        typed = key in TYPED_KEYS and isinstance(given, dict) and isinstance(value, dict)
+        if typed and given and not names_code(value["type"]):
             merged[key] = with_code_from(given, value)
         elif code_in({key: value}):
             if given is None:

@@ -14,17 +14,16 @@ from ..actors.pace import Pace
 from ..actors.peer import LocalPeer, Peer
 from ..actors.store import Store
 from ..actors.trainer import Budget, Trainer
-from ..envs import InputError, Shape
-from .gflownet import GFlowNet
+from ..envs import InputError
 from .options import Options
+from .workflow import Needs, Roles
 
 
 @dataclass(frozen=True)
 class Blueprint:
     """All that is needed to build a role, wherever it runs."""
 
-    workflow: GFlowNet
-    shape: Shape
+    roles: Roles
     seed: int
     first_step: int
 
@@ -33,13 +32,13 @@ class Blueprint:
         return np.random.SeedSequence(self.seed, spawn_key=(self.first_step, *role))
 
     def actor(self, index: int, device: str = "cpu") -> Actor:
-        return Actor(self.workflow.sampler(self.shape, self.stream(0, index), device))
+        return Actor(self.roles.sampler(self.stream(0, index), device))
 
     def store(self) -> Store:
         return Store(self.stream(1))
 
     def trainer(self, device: str) -> Trainer:
-        return Trainer(self.workflow.learner(self.shape, self.seed, device))
+        return Trainer(self.roles.learner(self.seed, device))
 
 
 class Crew(Protocol):
@@ -86,13 +85,13 @@ def assemble(blueprint: Blueprint, options: Options) -> Iterator[Crew]:
         raise InputError("actors=0 runs without Ray, so it cannot use an address.")
     with torch.random.fork_rng(devices=[]):  # for dropout and the like
         torch.default_generator.manual_seed(int(blueprint.stream(2).generate_state(1)[0]))
-        yield LocalCrew(blueprint, local_device(options.device))
+        yield LocalCrew(blueprint, local_device(options.device, blueprint.roles.needs))
 
 
-def local_device(asked: str) -> str:
+def local_device(asked: str, needs: Needs) -> str:
     """The learner's device, on the machine that this runs on."""
     if asked == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if torch.cuda.is_available() and not needs.light_learner else "cpu"
     try:
         torch.zeros(1, device=asked)
     except (AssertionError, RuntimeError) as error:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +20,8 @@ from .config import Config, read_yaml
 
 FORMAT = 1
 CONFIG, SUMMARY, HISTORY = "config.yaml", "summary.json", "history.jsonl"
-CHECKPOINT, PICTURE, EVENTS, LOCK = "checkpoint.safetensors", "distribution.png", "events", ".lock"
+CHECKPOINT, EVENTS, LOCK = "checkpoint.safetensors", "events", ".lock"
+PICTURES = {name: f"{name}.png" for name in ("distribution", "trace", "pairs")}
 
 
 class RunFolder:
@@ -49,7 +51,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, but a run needs a folder.")
         if not self.holds_run and not (self.path / LOCK).exists():
-            for name in (CONFIG, SUMMARY, HISTORY, PICTURE, EVENTS):
+            for name in (CONFIG, SUMMARY, HISTORY, EVENTS, *PICTURES.values()):
                 if (self.path / name).exists():
                     raise InputError(
                         f"A run would overwrite {self.path / name}. Choose another out."
@@ -70,6 +72,10 @@ class RunFolder:
         finally:
             lock.release()
             (self.path / LOCK).touch()  # marks the folder as ours
+
+    def config_option(self) -> str:
+        """Added to a command, it trusts the code that this folder names."""
+        return f" --config {shlex.quote(str(self.path / CONFIG))}"
 
     def write(self, name: str, data: bytes) -> None:
         with replacing(self.path / name) as partial, partial.open("wb") as file:

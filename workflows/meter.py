@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from ..actors.trainer import Progress, Report
+from ..envs.env import Array
 
 RATES = {
     "samples_per_second": "samples",
-    "updates_per_second": "steps",
+    "updates_per_second": "updates",
     "states_per_second": "states_visited",
 }
 
@@ -28,9 +31,10 @@ class Meter:
         now["actors_waiting"] = now.pop("waited_seconds")
         per_second = {name: (now[name] - total) / seconds for name, total in self._then.items()}
         self._then = {name: now[name] for name in self._then}
-        row = {
-            name: total for name, total in now.items() if name not in ("steps", "states_visited")
-        }
-        row |= {name: per_second[total] for name, total in RATES.items()}
+        row = now | {name: per_second[total] for name, total in RATES.items()}
         row |= {name: min(per_second[name], 1.0) for name in ("learner_waiting", "actors_waiting")}
         return row | report.metrics
+
+
+def as_array(metric: Any) -> Array:
+    return np.asarray(metric.detach().cpu() if hasattr(metric, "detach") else metric)

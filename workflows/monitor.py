@@ -15,32 +15,20 @@ from rich.table import Table
 from torch.utils.tensorboard import SummaryWriter
 
 from ..envs import InputError
-from .folder import EVENTS, PICTURE, RunFolder
+from .folder import EVENTS, PICTURES, RunFolder
+from .meter import as_array
+from .workflow import Display
 
 PLAIN_LINE_SECONDS = 5.0
 BAR_WIDTH = 10
 
-GROUPS = {
-    "quality": ("loss", "tv", "log_z_learned", "mean_reward", "best_log_reward", "distinct"),
-    "throughput": ("samples_per_second", "updates_per_second", "states_per_second"),
-    "pipeline": ("lag", "lag_max", "store_fill", "learner_waiting", "actors_waiting"),
-    "totals": ("train_seconds", "samples", "replayed", "dropped", "failed", "scored"),
-}
-TAGS = {name: f"{group}/{name}" for group, names in GROUPS.items() for name in names}
-SHOWN = {
-    "step": "step {:,}",
-    "train_seconds": "{:.0f} s",
-    "samples": "{:,} samples",
-    "failed": "{:,} failed",
-    "tv": "TV {:.3f}",
-    "tv_seconds": "(at {:.0f} s)",
-    "log_z_learned": "log Z {:.2f}",
-    "loss": "loss {:.2g}",
-}
-
 
 class Monitor:
-    def __init__(self, folder: RunFolder, writer: SummaryWriter, live: Live | None) -> None:
+    def __init__(
+        self, folder: RunFolder, display: Display, writer: SummaryWriter, live: Live | None
+    ) -> None:
+        self._tags = {name: f"{g}/{name}" for g, names in display.groups.items() for name in names}
+        self._line = display.line
         self._folder, self._writer, self._live = folder, writer, live
         self._latest: dict[str, float] = {}
         self._printed = time.monotonic()
@@ -49,42 +37,44 @@ class Monitor:
         if self._live:
             self._live.console.print(text, markup=False, highlight=False, soft_wrap=True)
 
-    def log(self, step: int, metrics: dict[str, Any], spent: float) -> dict[str, float]:
-        """Record numbers and pictures, and return the numbers."""
+    def log(self, step: int, metrics: dict[str, Any], spent: float) -> None:
+        """Record the numbers that the display lists, and the user's own numbers and pictures."""
         numbers = {}
         for name, value in metrics.items():
+            if name not in self._tags and "/" not in name:
+                continue
             if hasattr(value, "savefig"):
                 self._writer.add_figure(name, value, step)
             elif value is not None:
-                array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+                array = as_array(value)
                 if array.dtype.kind not in "biuf" or not (array.size == 1 or array.ndim in (2, 3)):
                     raise InputError(f"{name} must be a number, an image or a Matplotlib figure.")
                 if array.size == 1:
                     numbers[name] = array.item()
-                    self._writer.add_scalar(TAGS.get(name, name), numbers[name], step)
+                    self._writer.add_scalar(self._tags.get(name, name), numbers[name], step)
                 else:
                     self._writer.add_image(name, array, step, dataformats="HWC"[: array.ndim])
         self._folder.append_history({"step": step, **numbers})
         self._latest |= {"step": step, **numbers}
-        if "tv" in numbers:
-            self._latest["tv_seconds"] = numbers["train_seconds"]
+        self._latest |= {f"{name}_at": numbers["train_seconds"] for name in numbers}
         self._show(spent)
-        return numbers
 
-    def picture(self, step: int, figure: Any) -> None:
-        """Keep the run's final picture."""
+    def picture(self, name: str, step: int, figure: Any) -> None:
+        """Keep one of the run's final pictures."""
         png = io.BytesIO()
         figure.savefig(png, format="png")
-        self._folder.write(PICTURE, png.getvalue())
+        self._folder.write(PICTURES[name], png.getvalue())
         self._writer.add_image(
-            "quality/distribution", np.asarray(Image.open(png)), step, dataformats="HWC"
+            f"quality/{name}", np.asarray(Image.open(png)), step, dataformats="HWC"
         )
 
     def _show(self, spent: float) -> None:
         if not self._live:
             return
         shown = {k: v for k, v in self._latest.items() if k != "failed" or v}
-        line = "  ".join(text.format(shown[name]) for name, text in SHOWN.items() if name in shown)
+        line = "  ".join(
+            text.format(shown[name]) for name, text in self._line.items() if name in shown
+        )
         if self._live.is_started:
             row = Table.grid(padding=(0, 1))
             room = self._live.console.width - BAR_WIDTH - len(" ^C ")
@@ -96,7 +86,9 @@ class Monitor:
 
 
 @contextmanager
-def monitoring(folder: RunFolder, first_step: int, quiet: bool) -> Iterator[Monitor]:
+def monitoring(
+    folder: RunFolder, display: Display, first_step: int, quiet: bool
+) -> Iterator[Monitor]:
     """A bar in a terminal; plain lines in a pipe or a notebook."""
     folder.rewind_history(first_step)
     console = Console(stderr=True, force_jupyter=False)
@@ -107,7 +99,7 @@ def monitoring(folder: RunFolder, first_step: int, quiet: bool) -> Iterator[Moni
         try:
             if live and console.is_interactive and console.file.isatty():
                 live.start()
-            yield Monitor(folder, writer, live)
+            yield Monitor(folder, display, writer, live)
         finally:
             if live:
                 live.stop()

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
-from ..envs import BUILT_IN, Reward
+from pydantic_core import to_jsonable_python
+
+from ..envs import BUILT_IN, TARGETS, Reward
 from ..envs.settings import Settings
-from .gflownet import GFlowNet
+from .gflownet.settings import GFlowNet
+from .mcmc.settings import MCMC
 from .options import Options
 
 SECTIONS: dict[str, type[Settings]] = {
@@ -12,13 +15,15 @@ SECTIONS: dict[str, type[Settings]] = {
     "GFlowNet": GFlowNet,
     **{f"{kind.__name__} (`env.type={name}`)": kind for name, kind in BUILT_IN.items()},
     "Reward": Reward,
+    "MCMC": MCMC,
+    **{f"{kind.__name__} (`target.type={name}`)": kind for name, kind in TARGETS.items()},
 }
 
 
 def rows(settings: type[Settings]) -> Iterator[tuple[str, str, str]]:
     """Name, default and meaning. An empty default is one that the meaning explains."""
     for name, field in settings.model_fields.items():
-        default = list(field.default) if isinstance(field.default, tuple) else field.default
+        default = to_jsonable_python(field.default, fallback=repr)
         unset = default in (None, "", []) or (name, default) == ("length", 0)
         shown = "required" if field.is_required() else "" if unset else str(default).lower()
         yield name, shown, " ".join((field.description or "").split())
@@ -30,7 +35,8 @@ def markdown() -> str:
         "# Settings",
         "",
         "Each is a Python keyword, a YAML key and a `KEY=VALUE` on the command line, where an",
-        "environment's settings begin with `env.`. `make docs` writes this page from the source.",
+        "environment's settings begin with `env.` and a built-in target's with `target.`.",
+        "`make docs` writes this page from the source.",
     ]
     for title, settings in SECTIONS.items():
         lines += ["", f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]

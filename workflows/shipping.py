@@ -31,7 +31,8 @@ class Parcel:
         except Exception as error:
             raise InputError(
                 f"The workflow cannot be sent to the actors: {error}. Create what cannot be "
-                "pickled (a connection, a lock, an open file) inside the factory of a Reward."
+                "pickled (a connection, a lock, an open file) inside the function that uses it, or "
+                "the factory of a Reward; or set actors=0."
             ) from error
         finally:
             for module in modules:

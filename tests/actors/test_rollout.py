@@ -5,7 +5,7 @@ from problems import SMALL, assert_frequencies, random_policy
 from headrace.actors.rollout import log_ratios, roll_back, roll_out
 from headrace.envs import StateSpace, survey
 from headrace.models.paths import final_states
-from headrace.workflows.exact import stop_probabilities
+from headrace.workflows.gflownet.exact import stop_probabilities
 
 
 def counts(space, block):

@@ -6,7 +6,8 @@ import pytest
 from problems import log_rewards
 
 from headrace.envs import InputError, Sequences, StateSpace, table
-from headrace.workflows.config import parse, read_config
+from headrace.workflows.config import read_config
+from headrace.workflows.kinds import parse
 
 CLEAN = "seq,score\nAC,1.5\nNA,2\nCC,0\n"
 SAVED_AS = {

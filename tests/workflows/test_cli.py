@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from headrace.workflows import cli, load
-from headrace.workflows.config import PRESETS, parse, read_config
+from headrace.workflows.config import PRESETS, read_config
+from headrace.workflows.kinds import parse
 
 ROOT = Path(__file__).parents[2]
 QUICK = "steps=5 actors=0 hidden=[8] batch_size=8"

@@ -13,7 +13,8 @@ from problems import RandomGraph, count_a
 from headrace.envs import HyperGrid, InputError, Reward, RewardError, Sequences
 from headrace.learners.objectives import OBJECTIVES
 from headrace.workflows import GFlowNet, load, resume
-from headrace.workflows.config import parse, read_config
+from headrace.workflows.config import read_config
+from headrace.workflows.kinds import parse
 
 pytestmark = pytest.mark.usefixtures("cluster")
 LIGHT = {"hidden": (64, 64), "batch_size": 64}

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from headrace.envs import HeadraceError, HyperGrid, InputError, Reward, Sequences, StateSpace
 from headrace.learners.objectives import OBJECTIVES
 from headrace.workflows import GFlowNet, load
-from headrace.workflows.evaluation import importance_estimate
+from headrace.workflows.gflownet.evaluation import importance_estimate
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 GRID = HyperGrid(dim=2, side=8, r0=0.01)

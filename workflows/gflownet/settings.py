@@ -17,16 +17,17 @@ from pydantic import (
 )
 from torch import Tensor
 
-from ..actors.gflownet import GFlowNetSampler
-from ..envs import InputError, Shape
-from ..envs.code import Code, load_code, name_code, names_code
-from ..envs.settings import Settings, suggest
-from ..learners import SOAP, objectives
-from ..learners.gflownet import GFlowNetLearner
-from ..learners.gradient import Descent
-from ..learners.target import Target
-from ..models import MLP, Batch, Policy
-from ..models.paths import as_tensor
+from ...actors.gflownet import GFlowNetSampler
+from ...envs import InputError, Shape
+from ...envs.code import Code, load_code, name_code, names_code
+from ...envs.settings import suggest
+from ...learners import SOAP, objectives
+from ...learners.gflownet import GFlowNetLearner
+from ...learners.gradient import Descent
+from ...learners.target import Target
+from ...models import MLP, Batch, Policy
+from ...models.paths import as_tensor
+from ..workflow import Workflow
 from .env_setting import EnvSetting
 
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -61,8 +62,10 @@ OptimizerSetting = Annotated[
 ]
 
 
-class GFlowNet(Settings):
+class GFlowNet(Workflow):
     """Learn to sample an environment's objects in proportion to their reward."""
+
+    fixed = ("env", "objective", "backward", "hidden", "network", "optimizer")
 
     env: EnvSetting
     """An `Env`. In YAML: its settings under `type: hypergrid`, `sequences` or `file.py:Class`."""

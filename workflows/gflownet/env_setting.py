@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator
 
-from ..envs import BUILT_IN, Env, InputError
-from ..envs.arguments import ARGUMENTS, NOT_SAVED
-from ..envs.code import load_code, name_code, names_code
-from ..envs.errors import own_traceback
-from ..envs.settings import Settings, suggest
+from ...envs import BUILT_IN, Env, InputError
+from ...envs.arguments import ARGUMENTS, NOT_SAVED
+from ...envs.code import load_code, name_code, names_code
+from ...envs.errors import own_traceback
+from ...envs.settings import Settings, suggest
 
 
 def parse_env(given: Any) -> Env:

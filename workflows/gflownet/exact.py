@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..envs import Env, StateSpace
-from ..envs.env import Array
-from ..models import Policy
+from ...envs import Env, StateSpace
+from ...envs.env import Array
+from ...models import Policy
 
 STATES_PER_PASS = 2048
 

@@ -8,13 +8,13 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ..envs import Env, InputError, Sequences
-from ..envs.env import Array
-from ..envs.measurements import SEQUENCE_COLUMNS
-from ..envs.reward import plain
-from ..envs.table import Column, Table
+from ...envs import Env, InputError, Sequences
+from ...envs.env import Array
+from ...envs.measurements import SEQUENCE_COLUMNS
+from ...envs.reward import plain
+from ...envs.table import Column, Table
+from ..rows import as_text
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 TEXT_COLUMNS = (*SEQUENCE_COLUMNS, "object")
 
 
@@ -27,7 +27,7 @@ def write_objects(file: TextIO, env: Env, chunks: Iterable[tuple[Any, dict[str, 
         else:
             names = ["sequence" if isinstance(env, Sequences) else "object"]
             columns = [
-                [_as_text(one if isinstance(one, str) else repr(plain(one))) for one in objects]
+                [as_text(one if isinstance(one, str) else repr(plain(one))) for one in objects]
             ]
         if i == 0:
             file.write(",".join([*names, *more]) + "\n")
@@ -45,13 +45,8 @@ def read_objects(path: Path, env: Env, like: Any, columns: list[Column]) -> Any:
     positions = [table.find(column)[0] for column in columns]
     if _are_rows(like):
         return np.stack([table.numbers(position) for position in positions], axis=1)
-    texts = [text[1:] if text == _as_text(text[1:]) else text for text in table.text(positions[0])]
+    texts = [text[1:] if text == as_text(text[1:]) else text for text in table.text(positions[0])]
     return texts if isinstance(like[0], str) else [_literal(path, text) for text in texts]
-
-
-def _as_text(text: str) -> str:
-    """A leading `'` stops a spreadsheet running a formula, and an empty row vanishing."""
-    return f"'{text}" if not text or text.startswith(FORMULA_STARTS) else text
 
 
 def _literal(path: Path, text: str) -> Any:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ..actors.gflownet import SLOW_SECONDS
-from ..actors.peer import Peer
-from ..envs import InputError, Reward, Shape, StateSpace
-from ..envs.env import Array
-from ..envs.reward import plain
-from ..envs.space import TooLargeError
-from ..learners.tally import Tally
-from ..models.paths import as_tensor
-from ..models.weights import Weights, load_weights
+from ...actors.gflownet import SLOW_SECONDS
+from ...actors.peer import Peer
+from ...envs import InputError, Reward, Shape, StateSpace
+from ...envs.env import Array
+from ...envs.reward import plain
+from ...envs.space import TooLargeError
+from ...learners.tally import Tally
+from ...models.paths import as_tensor
+from ...models.weights import Weights, load_weights
 from . import picture
 from .exact import ExactTarget
-from .gflownet import WITH_FLOWS, GFlowNet
+from .settings import WITH_FLOWS, GFlowNet
 
 ENUMERATION_SECONDS = 5.0
 """Every object is scored unasked only if that takes one actor less than this."""

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..envs import HyperGrid
-from ..envs.env import Array
+from ...envs import HyperGrid
+from ...envs.env import Array
 from .exact import ExactTarget
 
 if TYPE_CHECKING:

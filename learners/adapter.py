@@ -1,0 +1,206 @@
+"""MCMC's learner. It deals out jobs, pools what comes back, and keeps the draws."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..envs.env import Array
+from ..models import Block
+from ..models.block import Credit
+from ..models.chains import Chains, Job, Tuning
+from .agreement import arviz
+from .draws import Draws
+from .warmup import Warmup, Window, Wishes
+
+ROUND_SECONDS, FIRST_ROUND_CALLS, MOST_ROUND_STEPS = 0.4, 8, 4096
+UNTIMED_CALL_SECONDS = 3e-4
+"""Stands in for the measured time of a call where a seed must repeat exactly."""
+WARMUP_SHARE = 0.4
+WARMUP_COMPILE_SECONDS, COMPILE_SECONDS = 3.0, 5.0
+"""Compiling takes about this long, so it waits for work that has lasted, or will last, as long."""
+SEARCH_SNAPSHOTS, SNAPSHOTS = 8, 32
+PREVIEW_VALUES, PREVIEW_DRAWS = 2**20, 256
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int | None
+    seconds: float | None
+    open_ended: bool
+    """Whether the run will stop once it has converged, which makes `seconds` only a limit."""
+    timed: bool
+    compile: bool | None
+    max_bytes: float
+    columns: int
+    """Of a draw, with its log-density."""
+
+
+class Adapter:
+    """One update is a round, in which every chain makes the same steps."""
+
+    def __init__(self) -> None:
+        arviz()  # imports it now, and not on the run's clock
+
+    def begin(self, wishes: Wishes, schedule: Schedule, starts: Array) -> None:
+        self.warmup, self.schedule = Warmup.at(starts, wishes), schedule
+        self.draws: Draws | None = None
+        self.totals: Counter[str] = Counter()
+        self._window: list[dict[str, Array]] = []
+        self._recent: Counter[str] = Counter()
+        self._done, self._spent, self._worked = 0, 0.0, 0.0
+        self._call_seconds = math.inf if schedule.timed else UNTIMED_CALL_SECONDS
+        self._compiling = bool(schedule.compile)
+
+    def weights(self, averaged: bool = False) -> Any:
+        """The next round's jobs; or enough draws to judge convergence by."""
+        if averaged:
+            return self._preview()
+        warmup, self._dealt = self.warmup, time.perf_counter()
+        warming, steps = warmup.stage != "sample", self._round_steps()
+        if warming:
+            snapshots = SEARCH_SNAPSHOTS if warmup.stage == "search" else SNAPSHOTS
+            first, last, thin = self._done, warmup.steps, warmup.steps // snapshots
+        else:
+            first, last = self.totals["steps"], self.schedule.steps or math.inf
+            steps, thin = self._make_room(first, int(min(steps, last - first)))
+        self._steps = range(first, int(min(first + steps, last)))
+        self._compiling = self._compiling or self._worth_compiling()
+        settings = self._steps, thin, warming, warmup.gain, self._compiling
+        shares = np.array_split(np.arange(len(warmup.chains)), warmup.wishes.jobs)
+        return [Job(i, warmup.tuning, warmup.chains[s], *settings) for i, s in enumerate(shares)]
+
+    def batches(self, block: Block, batch_size: int, spent: float) -> list[Block]:
+        self._spent, numbers = spent, block.items["number"]
+        return [block if (np.diff(numbers) > 0).all() else block.select(numbers.argsort())]
+
+    def update(self, batch: Block) -> Credit:
+        warmup, rows, steps = self.warmup, batch.rows, len(self._steps)
+        moved = {name: rows[name].astype(float) for name in ("z", "size", "from_top")}
+        warmup.chains = replace(warmup.chains, **moved)
+        warmup.trips += float(rows["trips"].sum())
+        calls, paused = steps * warmup.tuning.calls_per_step(), float(batch.items["paused"].max())
+        if self.schedule.timed:
+            self._call_seconds = batch.items["seconds"].max() / calls
+        self._worked += calls * self._call_seconds
+
+        counts = {name: rows[name][:, 0].sum().item() for name in ("accepted", "diverged", "nan")}
+        counts["moves"] = steps * len(warmup.chains)
+        self._recent.update(counts, seconds=time.perf_counter() - self._dealt - paused)
+        self.totals.update(calls=round(calls))
+        if warmup.stage != "sample":
+            self.totals.update(warmup_steps=steps)
+            self._warm(rows, steps)
+            return Credit(0, 0, paused)
+        self.totals.update(counts, steps=steps, compiled=steps * self._compiling)
+        if "draws" in rows:
+            assert self.draws
+            self.draws.add(rows["draws"])
+        return Credit(steps, counts["moves"], paused)
+
+    def metrics(self) -> dict[str, float | None]:
+        recent, self._recent, warmup = self._recent, Counter(), self.warmup
+        if not recent:
+            return {}
+        return {
+            "steps": self.totals["steps"],
+            "warmup_steps": self.totals["warmup_steps"],
+            "steps_per_second": recent["moves"] / recent["seconds"],
+            "acceptance": recent["accepted"] / recent["moves"],
+            "divergences": self.totals["diverged"],
+            "nan_proposals": self.totals["nan"],
+            "step_size": float(np.median(warmup.chains.size[:, 0])),
+            "calls_per_step": warmup.tuning.calls_per_step(),
+            "temperatures": warmup.rungs,
+            "round_trips": warmup.trips,
+        }
+
+    def state(self) -> dict[str, Any]:
+        warmup = {name: value for name, value in asdict(self.warmup).items() if name != "wishes"}
+        state = {"warmup": warmup, "totals": dict(self.totals), "connected": self.warmup.connected}
+        return state | ({"draws": self.draws.kept, "thin": self.draws.thin} if self.draws else {})
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """A window of warm-up that was under way starts again."""
+        saved, self.totals = state["warmup"], Counter(state["totals"])
+        parts = {"tuning": Tuning(**saved["tuning"]), "chains": Chains(**saved["chains"])}
+        self.warmup = Warmup(self.warmup.wishes, **saved | parts)
+        if "draws" in state:
+            self.draws = Draws(state["draws"], self.schedule.max_bytes, state["thin"])
+        elif self.warmup.stage == "sample":
+            self.warmup.reopen()
+
+    def _warm(self, rows: dict[str, Array], steps: int) -> None:
+        warmup, seconds = self.warmup, self.schedule.seconds or math.inf
+        self._window.append(rows)
+        self._done += steps
+        warmup.rounding = float(np.sqrt(np.square(rows["rounding"]).mean()))
+        spent = max(self._spent, self._worked / seconds)
+        if self._done == warmup.steps:
+            parts, self._window, self._done = self._window, [], 0
+            seen = (
+                np.concatenate([part[name] for part in parts if name in part], axis=1, dtype=float)
+                for name in ("seen_z", "seen_log_p", "seen_grad")
+            )
+            refusals, swaps = (
+                np.sum([part[name][:, :-1] for part in parts], axis=(0, 1), dtype=float)
+                for name in ("refusals", "swaps")
+            )
+            with np.errstate(over="ignore", invalid="ignore"):
+                warmup.end_window(Window(*seen, refusals / swaps), spent)  # type: ignore[call-arg]
+        if spent > WARMUP_SHARE and warmup.stage != "sample":
+            warmup.hurried = True
+            warmup.finish()
+
+    def _step_seconds(self) -> float:
+        return self._call_seconds * self.warmup.tuning.calls_per_step()
+
+    def _round_steps(self) -> int:
+        """Long enough to hide a round's messages, and short enough to keep to the budget."""
+        seconds = min(ROUND_SECONDS, (self.schedule.seconds or math.inf) / 25)
+        steps = seconds / self._step_seconds()
+        if math.isinf(self._call_seconds):
+            steps = FIRST_ROUND_CALLS / self.warmup.tuning.calls_per_step()
+        return int(np.clip(steps, 1, MOST_ROUND_STEPS))
+
+    def _seconds_ahead(self) -> float:
+        """Of sampling, as far as the budget tells."""
+        schedule, ahead = self.schedule, math.inf
+        if schedule.open_ended or math.isinf(self._call_seconds):
+            return 0.0
+        if schedule.steps:
+            ahead = (schedule.steps - self.totals["steps"]) * self._step_seconds()
+        return min(ahead, (1 - self._spent) * schedule.seconds if schedule.seconds else math.inf)
+
+    def _worth_compiling(self) -> bool:
+        if self.schedule.compile is not None:
+            return self.schedule.compile
+        if self.warmup.stage == "sample":
+            return self._worked + self._seconds_ahead() >= COMPILE_SECONDS
+        return self._worked >= WARMUP_COMPILE_SECONDS
+
+    def _make_room(self, done: int, steps: int) -> tuple[int, int]:
+        """Thin as far as this round needs, and ahead of time for the rest: the steps and stride."""
+        if self.draws is None:
+            like = np.empty(
+                (len(self.warmup.chains), 0, self.schedule.columns), self.warmup.tuning.dtype
+            )
+            self.draws = Draws(like, self.schedule.max_bytes)
+        expected = self.schedule.steps or 0
+        if self.schedule.seconds:
+            expected = done + int(self._seconds_ahead() / self._step_seconds() / 2)
+        self.draws.make_room(max(expected, done + 1))
+        steps = min(steps, self.draws.thin * math.ceil(self.draws.capacity / 8))
+        self.draws.make_room(done + steps)
+        return steps, self.draws.thin
+
+    def _preview(self) -> dict[str, Any]:
+        if self.draws is None or not (kept := self.draws.kept).size:
+            return {}
+        most = max(PREVIEW_DRAWS, PREVIEW_VALUES // kept[:, 0].size)
+        stride = max(1, kept.shape[1] // most)
+        full = kept.shape[1] >= min(most, self.draws.capacity // 2)
+        return {"draws": kept[:, ::stride].copy(), "full": full, "connected": self.warmup.connected}

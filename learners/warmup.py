@@ -1,0 +1,340 @@
+"""Warm-up: a series of windows, each of which ends by choosing the next.
+
+    search ─▶ tune ─▶ trial ─▶ sample
+               ▲        │ the chains disagree: a longer trial, or tempering
+               └────────┘
+
+In `search` each chain adapts alone, to reach its nearest mode from wherever it began. `tune` pools
+the chains for a mass matrix or a ladder. `trial` runs the frozen kernel, which is also its burn-in.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..envs import HeadraceError
+from ..envs.env import Array
+from ..models.chains import KERNELS, Chains, Tuning
+from . import ladder, metric
+from .agreement import disagreement
+
+SEARCH_STEPS, TUNE_STEPS, FIRST_TRIAL_STEPS, LONG_TRIAL_STEPS = 16, 32, 64, 1024
+MOST_SEARCHES, MOST_TUNES = 16, 6
+SEARCH_GAIN, TUNE_GAIN, LADDER_GAIN = 1.5, 0.3, 0.1
+SEARCH_LEAPS, TUNE_LEAPS, MOST_LEAPS = 4, 16, 128
+SETTLED = 1.5
+"""The mass matrix is kept once a new estimate would change no scale by more than this factor."""
+TEMPER_BY = 0.12
+"""With this share of the time spent, chains that still disagree are tempered."""
+FLOAT32_ERROR = 2e-3
+"""Chains move in float32 only if that changes log p by less than this."""
+IMPROPER = 1e20
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The workflow's settings that steer warm-up, and what follows from the machine."""
+
+    kernel: str
+    mass: str
+    step_size: float | None
+    leapfrogs: int | None
+    temperatures: int | None
+    dtype: str | None
+    chains: int | None
+    rows: int
+    """States that are worth moving at once, over all actors."""
+    jobs: int
+    longest_trial: float
+
+
+class Window(NamedTuple):
+    """Snapshots of rung 0 as [chain, snapshot, …], and each pair of rungs' refusal rate."""
+
+    z: Array
+    log_p: Array
+    grad: Array
+    refusal: Array
+
+
+@dataclass
+class Warmup:
+    wishes: Wishes
+    tuning: Tuning
+    chains: Chains
+    stage: str
+    windows: int = 0
+    """Finished in this stage."""
+    trial_steps: int = FIRST_TRIAL_STEPS
+    disagreement: float = np.inf
+    """In the last trial."""
+    trips: float = 0.0
+    """States that have come down from q to the target."""
+    rounding: float = 0.0
+    """The typical error of log p in float32."""
+    hurried: bool = False
+    """Whether time ran out first."""
+    log_p: Array | None = None
+    """Each chain's mean in the last window of the search."""
+
+    @classmethod
+    def at(cls, starts: Array, wishes: Wishes) -> "Warmup":
+        (n, d), binary = starts.shape, KERNELS[wishes.kernel].binary
+        tuning = Tuning(
+            kernel="mala" if wishes.kernel == "ula" else wishes.kernel,
+            shift=np.zeros(d),
+            scale=np.ones(d),
+            reference=np.zeros(d) if binary else np.ones(d),
+            beta=np.ones(1),
+            jitter=np.ones(1),
+            leaps=(SEARCH_LEAPS // 2, SEARCH_LEAPS * 3 // 2),
+            dtype=wishes.dtype or "float64",
+        )
+        chains = Chains(starts[:, None], np.full((n, 1), 0.3), np.ones((n, 1, d)), np.zeros((n, 1)))
+        return cls(wishes, tuning, chains, "tune" if binary else "search")
+
+    @property
+    def rungs(self) -> int:
+        return len(self.tuning.beta)
+
+    @property
+    def steps(self) -> int:
+        """In the present window. Kernels that move less in a step get more of them."""
+        d = len(self.tuning.shift)
+        pace = {"hmc": 1, "gibbs": 1, "rwmh": max(4, d), "gwg": max(1, d // 4)}
+        steps = {"search": SEARCH_STEPS, "tune": TUNE_STEPS, "trial": self.trial_steps}
+        return steps[self.stage] * pace.get(self.wishes.kernel, 4)
+
+    @property
+    def gain(self) -> float:
+        if self.stage == "search":
+            return SEARCH_GAIN
+        adapts = self.stage == "tune" and not self._binary and not self.wishes.step_size
+        return (LADDER_GAIN if self.rungs > 1 else TUNE_GAIN) * adapts
+
+    @property
+    def connected(self) -> bool:
+        """Whether enough states have crossed the ladder to renew every one on it."""
+        return self.rungs == 1 or self.trips >= self.chains.size.size
+
+    def end_window(self, window: Window, spent: float) -> None:
+        """Learn from a window, with this share of the time spent."""
+        self.windows += 1
+        if self.stage == "search":
+            self._search(window)
+        elif self.stage == "trial":
+            self._judge(window, spent)
+        elif self._tune(window) or self.windows >= MOST_TUNES:
+            self._freeze()
+            if self.rungs < (self.wishes.temperatures or 1):
+                self._temper(window)
+        if self.stage != "search" and not self.wishes.dtype:
+            dtype = "float32" if self.rounding < FLOAT32_ERROR else "float64"
+            self.tuning = replace(self.tuning, dtype=dtype)
+        if not self._binary and not self._reach() < IMPROPER:
+            raise HeadraceError(
+                f"The chains spread beyond {IMPROPER:.0e}, so the target seems to be improper: in "
+                "some direction it does not fall. Check its sign, and give every parameter a prior."
+            )
+
+    def finish(self) -> None:
+        """Start sampling with whatever has been learned."""
+        if self.stage == "search":
+            self._pool()
+        if self.stage == "tune":
+            self._freeze()
+        self.stage, self.chains = "sample", self.chains[np.arange(self._wanted) % len(self.chains)]
+
+    def reopen(self) -> None:
+        """Go on with a warm-up that was cut short."""
+        self.hurried = False
+        self.chains = self.chains[np.arange(self._count(self.rungs)) % len(self.chains)]
+        self._enter("tune")
+
+    @property
+    def _binary(self) -> bool:
+        return KERNELS[self.wishes.kernel].binary
+
+    @property
+    def _wanted(self) -> int:
+        return self.wishes.chains or len(self.chains)
+
+    def _count(self, rungs: int) -> int:
+        """Chains to warm up. More than were asked for cost little, and find more modes."""
+        jobs = self.wishes.jobs
+        return max(self.wishes.chains or 4, jobs * max(1, self.wishes.rows // jobs // rungs))
+
+    def _enter(self, stage: str) -> None:
+        self.stage, self.windows = stage, 0
+
+    def _reach(self) -> float:
+        return float(np.abs(self.tuning.scale).max() * np.median(self.chains.stretch, axis=0).max())
+
+    def _search(self, window: Window) -> None:
+        """Give each chain its own scales, until few are still climbing."""
+        grad_variance = window.grad.var(axis=1) if window.grad.size else np.zeros(1)
+        found = metric.scales(window.z.var(axis=1), grad_variance)[:, None]
+        moved = (found > 0).all(axis=2) & np.isfinite(found).all(axis=2)
+        before, d = self.chains, window.z.shape[2]
+        stretch = np.where(moved[..., None], found, before.stretch)
+        size = np.where(moved, 0.5 * d**-0.25, before.size)
+        self.chains = replace(before, size=size, stretch=stretch)
+
+        earlier, self.log_p = self.log_p, window.log_p.mean(axis=1)
+        climbing = earlier is None or np.mean(self.log_p - earlier > 3 + d**0.5) > 0.1
+        widening = np.median(stretch / before.stretch, axis=0).max() > 3
+        if self.windows >= MOST_SEARCHES or not (climbing or widening):
+            # A mode's mass is about its height times its volume. Chains far short of the best
+            # are lost on the way, or in a mode of no weight, and restart from the others.
+            log_mass = self.log_p + np.log(stretch).sum(axis=(1, 2))
+            good = log_mass >= np.quantile(log_mass, 0.9, method="higher") - 15 - 4 * d**0.5
+            self.chains = self.chains[np.resize(np.flatnonzero(good), len(good))]
+            self._pool()
+
+    def _pool(self) -> None:
+        """Replace the chains' own scales by a shared one."""
+        chains, wishes = self.chains, self.wishes
+        scale = np.median(chains.stretch[:, 0], axis=0)
+        scale = np.ones_like(scale) if wishes.mass == "identity" else scale
+        size = chains.size * np.exp(np.log(chains.stretch / scale).mean(axis=2))
+        if wishes.step_size:
+            is_langevin = wishes.kernel in ("mala", "ula")
+            size[:] = np.sqrt(2 * wishes.step_size) if is_langevin else wishes.step_size
+            self.tuning = replace(self.tuning, kernel=wishes.kernel)
+        self.chains = replace(chains, size=size, stretch=np.ones_like(chains.stretch))
+        self._reframe(chains.z, scale)
+        self._set_leaps(1.0, TUNE_LEAPS)
+        self._enter("tune")
+
+    def _tune(self, window: Window) -> bool:
+        """Improve the mass matrix or the ladder, and say whether it was good already."""
+        if self.rungs > 1:
+            return self._respace(window.refusal)
+        if self._binary:
+            chance = 0.1 + 0.8 * window.z.mean(axis=(0, 1))
+            self.tuning = replace(self.tuning, reference=np.log(chance / (1 - chance)))
+            return True
+        z, grad = metric.deviations(window.z, window.grad if window.grad.size else 0 * window.z)
+        change, mass = np.ones(z.shape[1]), self.wishes.mass
+        if mass != "identity":
+            dense = self.tuning.scale.ndim == 2 or (mass == "auto" and metric.is_correlated(z))
+            change = metric.whitening(z, grad, dense or mass == "dense")
+        factors = change if change.ndim == 1 else np.linalg.svd(change, compute_uv=False)
+        settled = np.abs(np.log(factors)).max() < np.log(SETTLED)
+        settled &= change.ndim == self.tuning.scale.ndim and self.windows > 1
+        if factors.max() > 4 * SETTLED:
+            self.windows = 0  # it is still finding the target's width
+        if last := settled or self.windows >= MOST_TUNES:
+            change = np.ones(z.shape[1])  # the step sizes belong to the present matrix
+        change = self._reframe(window.z, change)
+        self._set_leaps(
+            metric.longest_axis(metric.undo(z, change)), MOST_LEAPS if last else TUNE_LEAPS
+        )
+        return bool(last)
+
+    def _reframe(self, z: Array, change: Array, cover: bool = False) -> Array:
+        """Apply a change to the mass matrix, and fit q to the snapshots `z`, a little wider.
+
+        A dense matrix is also turned so that q is diagonal; the whole change is returned. With
+        `cover`, q reaches even a mode that only one chain has found.
+        """
+        tuning, centre = self.tuning, z.mean(axis=(0, 1))
+        if change.ndim == 2 or tuning.scale.ndim == 2:
+            change = change if change.ndim == 2 else np.diag(change)
+            rows = metric.undo(z - centre, change).reshape(-1, len(centre))
+            change = np.linalg.eigh(rows.T @ rows)[1].T @ change
+        new = metric.undo(z - centre, change)
+        width = new.std(axis=(0, 1)) * (1 + len(centre) ** -0.5 / 2)
+        if cover:
+            width = np.maximum(width, np.abs(new.mean(axis=1)).max(axis=0) / 2)
+        self.chains = replace(self.chains, z=metric.undo(self.chains.z - centre, change))
+        self.tuning = replace(
+            tuning,
+            shift=tuning.shift + metric.apply(centre, tuning.scale),
+            scale=metric.compose(change, tuning.scale),
+            reference=np.where(width > 0, width, 1.0),
+        )
+        return change
+
+    def _set_leaps(self, longest_axis: float, most: int) -> None:
+        """A quarter of a period along the longest axis, on average, forgets where it began."""
+        leaps = min(np.pi / 2 * longest_axis / np.median(self.chains.size), most)
+        fewest, most = max(1, round(leaps / 2)), max(2, round(1.5 * leaps))
+        given = self.wishes.leapfrogs
+        self.tuning = replace(self.tuning, leaps=(given or fewest, given or most))
+
+    def _freeze(self) -> None:
+        """From now on each step draws its size from those that the chains chose.
+
+        They vary little on a round target and widely on a funnel, whose neck then stays open.
+        """
+        size, jitter = self.chains.size, self.tuning.jitter
+        typical = np.median(size, axis=0)
+        if self.rungs == 1 and self.gain:
+            chosen = np.quantile(size / typical, (np.arange(122) + 0.5) / 122)
+            jitter = np.append(chosen, chosen[0] * np.geomspace(1, 0.1, 6))
+        self.chains = replace(self.chains, size=np.broadcast_to(typical, size.shape).copy())
+        self.tuning = replace(self.tuning, kernel=self.wishes.kernel, jitter=jitter)
+        self._enter("trial")
+
+    def _judge(self, window: Window, spent: float) -> None:
+        columns = np.concatenate([window.z, window.log_p[..., None]], axis=2)
+        before, self.disagreement = self.disagreement, disagreement(columns)
+        stuck = self.rungs == 1 and self.disagreement > 0.7 * before
+        last = self.steps >= self.wishes.longest_trial
+        may_temper = self.rungs == 1 and self.wishes.temperatures is None
+        if self.disagreement < 1 and self.connected:
+            self.finish()
+        elif may_temper and (
+            stuck or last or spent > TEMPER_BY or self.trial_steps >= LONG_TRIAL_STEPS
+        ):
+            self._temper(window)
+        elif stuck or last:
+            self.finish()
+        else:
+            self.trial_steps *= 2
+            self._enter("tune")
+            if self.rungs == 1:
+                self.tuning = replace(self.tuning, jitter=np.ones(1))
+            self._tune(window)
+
+    def _temper(self, window: Window) -> None:
+        rungs, lowest = self.wishes.temperatures or ladder.FIRST_RUNGS, 0.1
+        if not self._binary:
+            d, rows = window.z.shape[2], window.z - window.z.mean(axis=(0, 1))
+            dense = self.wishes.mass == "auto" and metric.is_correlated(rows.reshape(-1, d))
+            if self.wishes.temperatures:  # tuning has moved the frame since these snapshots
+                window = window._replace(z=self.chains.z)
+            self._reframe(window.z, np.eye(d) if dense else np.ones(d), cover=True)
+            lowest = min(lowest, self.tuning.reference.max() ** -2)
+        places = np.resize(np.arange(len(self.chains)), (self._count(rungs), rungs))
+        self.chains = self.chains[places, 0]
+        self._set_ladder(ladder.first_ladder(rungs, lowest))
+        self.trial_steps, self.disagreement = 2 * FIRST_TRIAL_STEPS, np.inf
+        self._enter("tune")
+
+    def _respace(self, refusal: Array) -> bool:
+        distances, before = ladder.barriers(refusal), self.rungs
+        rungs = self.wishes.temperatures or before
+        if self.windows > 2 and not self.wishes.temperatures:
+            rungs = ladder.rungs_for(distances.sum(), before)
+        beta, nearest = ladder.respace(self.tuning.beta, distances, rungs)
+        size = np.exp(np.log(self.chains.size).mean(axis=0))
+        self.chains = replace(self.chains, size=np.broadcast_to(size, self.chains.size.shape))
+        self.chains = self.chains[
+            np.arange(self._count(rungs))[:, None] % len(self.chains), nearest
+        ]
+        self._set_ladder(beta)
+        if rungs != before:
+            self.windows, self.trips = 1, 0.0
+        return self.windows > 2 and bool(refusal.std() < 0.1)
+
+    def _set_ladder(self, beta: Array) -> None:
+        """Steps widen with heat as they would between two Gaussians."""
+        self.tuning = replace(self.tuning, beta=beta)
+        if not self._binary:
+            stretch = (beta[:, None] + (1 - beta[:, None]) / self.tuning.reference**2) ** -0.5
+            self.chains = replace(
+                self.chains, stretch=np.broadcast_to(stretch, self.chains.z.shape)
+            )

@@ -1,0 +1,262 @@
+"""The driver's side of an MCMC run."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...actors.chains import ChainSampler
+from ...actors.pace import Pace
+from ...actors.trainer import Budget
+from ...envs import HeadraceError, InputError, Target
+from ...envs.density import Density
+from ...envs.params import column_names
+from ...envs.starts import find_starts
+from ...learners.adapter import Adapter, Schedule
+from ...learners.warmup import LONG_TRIAL_STEPS, Wishes
+from ...models.chains import Tuning
+from ..crew import Crew, local_device
+from ..options import Options
+from ..workflow import Display, Needs, Roles, Setup
+from . import picture
+from .diagnostics import FEWEST_DRAWS, diagnose, doubts, extremes
+from .evidence import Evidence
+from .settings import MCMC
+
+DEFAULT_SECONDS, ENOUGH_RHAT, ENOUGH_ESS = 300.0, 1.007, 10_000
+"""With no budget a run stops at these, which put a mean's error near 1% of its deviation."""
+FEWEST_ROWS, MOST_ROWS, VALUES, GPU_FACTOR = 8, 256, 2**14, 32
+"""An actor moves about this many values at once: fewer waste calls, and more shorten the chains."""
+SLOW_CALL_SECONDS = 2e-3
+MAX_ROUNDING = 0.05
+NEEDS = Needs(light_learner=True)
+
+DISPLAY = Display(
+    groups={
+        "quality": ("rhat_max", "ess_min", "acceptance", "divergences", "nan_proposals"),
+        "kernel": ("step_size", "calls_per_step", "temperatures", "round_trips"),
+        "throughput": ("steps_per_second", "actors_waiting"),
+        "totals": ("train_seconds", "warmup_steps", "steps", "samples"),
+    },
+    line={
+        "train_seconds": "{:.0f} s",
+        "warmup_steps": "warm-up {:,}",
+        "steps": "steps {:,}",
+        "rhat_max": "R-hat {:.3f}",
+        "ess_min": "ESS ≥ {:,.0f}",
+        "temperatures": "rungs {}",
+    },
+)
+
+
+@dataclass(frozen=True)
+class MCMCRoles:
+    density: Density
+    needs: Needs = NEEDS
+
+    def sampler(self, seed: np.random.SeedSequence, device: str) -> ChainSampler:
+        return ChainSampler(self.density, seed, device)
+
+    def learner(self, seed: int, device: str) -> Adapter:
+        return Adapter()
+
+
+class MCMCSupervisor:
+    display, one_thread = DISPLAY, True
+
+    def __init__(self, workflow: MCMC, options: Options) -> None:
+        self._workflow, self._options, self._done = workflow, options, False
+        device = local_device(options.device, NEEDS) if options.actors == 0 else "cpu"
+        self._density, points, self._init = workflow.inspect(device)
+        target, layout = workflow.target, self._density.layout
+        self._names, self._fixed = [*column_names(layout.shapes), "log p"], layout.fixed_columns()
+        self.name = type(target).__name__.lower() if isinstance(target, Target) else "mcmc"
+        self.roles: Roles = MCMCRoles(self._density)
+        self.problem: dict[str, Any] = {
+            "shapes": {name: list(shape) for name, shape in layout.shapes.items()},
+            "named": self._density.named,
+            "binary": self._density.binary,
+            "fixed": self._fixed,
+            "points": points.numpy(),
+            "log_p": self._density(points).numpy(force=True),
+        }
+        self._require_room(workflow.chains or 1)
+
+    def require_same(self, problem: dict[str, Any]) -> None:
+        same = list(problem["shapes"].items()) == list(self.problem["shapes"].items())
+        if same:
+            log_p = self._density(torch.tensor(problem["points"])).numpy(force=True)
+            same = np.allclose(
+                log_p, problem["log_p"], 1e-9 if self._density.precise else 1e-5, 1e-4
+            )
+        if not same:
+            raise InputError(
+                "The target or its data has changed since the run was saved. Restore it, or start "
+                "a new run."
+            )
+
+    def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
+        workflow, options = self._workflow, self._options
+        self._rows, jobs = (
+            self._rows_for_one(crew.device),
+            min(len(crew.actors), workflow.chains or math.inf),
+        )
+        if saved:
+            jobs = min(jobs, len(saved["trainer"]["learner"]["warmup"]["chains"]["z"]))
+            _reopen_if_hurried(saved["trainer"], summary)
+        jobs, budget = int(jobs), options.budget(Budget(seconds=DEFAULT_SECONDS))
+        self._require_room(workflow.chains or jobs * self._rows)
+        wishes = Wishes(
+            kernel=workflow.kernel_name,
+            mass=workflow.mass or ("identity" if workflow.step_size else "auto"),
+            **workflow.model_dump(
+                include={"step_size", "leapfrogs", "temperatures", "dtype", "chains"}
+            ),
+            rows=jobs * self._rows,
+            jobs=jobs,
+            longest_trial=max(LONG_TRIAL_STEPS, budget.steps or math.inf),
+        )
+        schedule = Schedule(
+            budget.steps,
+            budget.seconds,
+            options.open_ended,
+            options.timed,
+            workflow.compile,
+            workflow.max_mb * 1e6,
+            len(self._names),
+        )
+        generator = torch.Generator().manual_seed(options.seed)
+        n = 1 if saved else max(wishes.rows, workflow.chains or 1)
+        starts = find_starts(self._density, n, generator, self._init).numpy()
+        crew.ready()
+        crew.trainer.submit("ask", "begin", wishes, schedule, starts)()
+        return Setup(
+            Pace.in_rounds(jobs, 0 if options.actors == 0 else len(crew.actors)),
+            budget,
+            {"kernel": wishes.kernel, "dim": self._density.layout.dim},
+            evaluation_share=0.2 if options.open_ended else 0.03,
+        )
+
+    def during(self, preview: dict[str, Any], step: int) -> dict[str, Any]:
+        """From a thinned share of the draws, so the ESS may be well below that of all."""
+        if not preview or (draws := preview["draws"]).shape[1] < FEWEST_DRAWS:
+            return {}
+        table, n = diagnose(draws, self._fixed, self._density.binary), draws[:, :, 0].size
+        figures = extremes(table, n)
+        enough = min(ENOUGH_ESS, n / 3) if preview["full"] else ENOUGH_ESS
+        self._done = not doubts(table, self._names, preview["connected"])
+        self._done &= figures["rhat_max"] < ENOUGH_RHAT and figures["ess_min"] >= enough
+        return figures
+
+    def is_done(self) -> bool:
+        return self._options.open_ended and self._done
+
+    def standing(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        learner = checkpoint["trainer"]["learner"]
+        warmup, totals = learner["warmup"], learner["totals"]
+        tuning, moves = Tuning(**warmup["tuning"]), totals.get("moves")
+        standing = {
+            "chains": len(warmup["chains"]["z"]),
+            "draws": learner["draws"].shape[1] if "draws" in learner else 0,
+            "thin": learner.get("thin", 1),
+            "warmup_steps": totals["warmup_steps"],
+            "acceptance": moves and totals["accepted"] / moves,
+            "divergences": totals.get("diverged", 0),
+            "nan_proposals": totals.get("nan", 0),
+            "temperatures": len(tuning.beta),
+            "round_trips": int(warmup["trips"]),
+            "dtype": tuning.dtype,
+        }
+        if not self._density.binary:
+            identity = tuning.scale.ndim == 1 and (tuning.scale == 1).all()
+            standing["mass"] = (
+                "identity" if identity else ("diagonal", "dense")[tuning.scale.ndim - 1]
+            )
+        if tuning.kernel == "hmc":
+            standing["leapfrogs"] = tuning.calls_per_step()
+        if isinstance(target := self._workflow.target, Target):
+            standing["log_z_exact"] = target.log_z
+        return standing
+
+    def final(
+        self, crew: Crew, checkpoint: dict[str, Any], summary: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        learner, density = checkpoint["trainer"]["learner"], self._density
+        if not summary["draws"]:
+            raise HeadraceError("Time ran out before the first draw. Allow more seconds.")
+        draws, rounding = learner["draws"], learner["warmup"]["rounding"]
+        table = diagnose(draws, self._fixed, density.binary)
+        found, advice = (
+            doubts(table, self._names, learner["connected"]),
+            "Resume it with a larger budget.",
+        )
+        if rounding > MAX_ROUNDING and (summary["dtype"] == "float32" or not density.precise):
+            found.insert(0, f"in float32, log p is off by about {rounding:.2g}")
+            advice = "Use float64, in dtype and in the target."
+        verdict: dict[str, Any] = {"converged": not found}
+        if found:
+            verdict["warning"] = f"Not converged: {'; '.join(found)}. {advice}"
+        summary = verdict | summary | extremes(table, draws[:, :, 0].size)
+
+        if self._workflow.log_z and summary["kernel"] != "ula":
+            rng = np.random.default_rng([self._options.seed, summary["updates"]])
+            evidence = Evidence(crew.actors, density.layout, learner, self._rows // 2, rng)
+            summary |= evidence.estimate(summary["ess_min"])
+        obstacle = crew.actors[0].submit("ask", "obstacle")()
+        summary["compiled"] = learner["totals"]["compiled"] > 0 and not obstacle
+        summary |= {"compile_error": obstacle} if obstacle else {}
+        summary["parameters"] = {
+            name: {
+                figure: float(values[i]) for figure, values in table.items() if figure != "strays"
+            }
+            for i, name in enumerate(self._names[:-1])
+        }
+        shown = picture.choose(table, self._fixed)
+        return summary, {
+            "trace": picture.trace(draws, self._names, shown, summary["thin"]),
+            "pairs": picture.pairs(draws, self._names, shown),
+        }
+
+    def _rows_for_one(self, device: str) -> int:
+        """States for an actor to move at once. Fewer, if that makes a slow target much faster."""
+        most, dim = 1 if device == "cpu" else GPU_FACTOR, self._density.layout.dim
+        rows = int(
+            np.clip(2 ** round(math.log2(most * VALUES / dim)), FEWEST_ROWS, most * MOST_ROWS)
+        )
+        points = torch.tensor(self.problem["points"])
+
+        def seconds(n: int) -> float:
+            x, began = points[torch.arange(n) % len(points)], time.perf_counter()
+            with torch.no_grad():
+                self._density(x)
+            return time.perf_counter() - began
+
+        if not self._options.timed or device != "cpu":
+            return rows
+        n, limit = (
+            FEWEST_ROWS,
+            max(SLOW_CALL_SECONDS, 1.5 * min(seconds(FEWEST_ROWS) for _ in "12")),
+        )
+        while n < rows and any(seconds(2 * n) < limit for _ in "123"):
+            n *= 2
+        return n
+
+    def _require_room(self, chains: int) -> None:
+        needed = 2 * FEWEST_DRAWS * chains * len(self._names) * 8 / 1e6
+        if needed > self._workflow.max_mb:
+            raise InputError(
+                f"{2 * FEWEST_DRAWS} draws of {chains:,} chain(s) take {needed:.3g} MB, more than "
+                f"max_mb={self._workflow.max_mb:g}. Raise that, or ask for fewer chains."
+            )
+
+
+def _reopen_if_hurried(trainer: dict[str, Any], summary: dict[str, Any]) -> None:
+    """If time cut warm-up short and the draws then failed, more of them would fail too."""
+    learner = trainer["learner"]
+    if learner["warmup"]["hurried"] and summary.get("converged") is False:
+        learner.pop("draws", None)
+        learner["totals"] = {key: learner["totals"][key] for key in ("calls", "warmup_steps")}
+        trainer["progress"] |= {"steps": 0, "samples": 0}

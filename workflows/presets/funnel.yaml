@@ -1,0 +1,3 @@
+# Neal's funnel in 10 dimensions, by MCMC.
+target:
+  type: funnel

@@ -1,0 +1,3 @@
+# Three separated Gaussians in the plane, by MCMC.
+target:
+  type: mixture
