@@ -3,7 +3,7 @@
 import logging
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +11,13 @@ import torch
 from torch import Tensor
 
 from .path import Path, State
+from .rewrites import OPTIONS, REWRITES
+
+Part = Tensor | State | Path
 
 
 class Compiler:
-    """Calls `function(path, *args)`, where that returns a state and further tensors.
+    """Calls `function(*args)`, which takes paths, states and tensors, and returns a tuple of them.
 
     Every matrix must be `by_column`. If the target cannot be traced, or the machine has no C++
     compiler, this calls the function as it is, and `obstacle` says why.
@@ -23,35 +26,24 @@ class Compiler:
     def __init__(self) -> None:
         self.seconds = 0.0
         self.obstacle: str | None = None
-        self._compiled: dict[Any, Callable[..., Any]] = {}
+        self._compiled: dict[Any, tuple[Callable[..., Any], Sequence[Part]]] = {}
 
-    def __call__(self, function: Callable[..., Any], path: Path, *args: Tensor | State) -> Any:
+    def __call__(self, function: Callable[..., Any], *args: Part) -> Any:
         if self.obstacle:
-            return function(path, *args)
-        flat = [part for part in path[1:] if part is not None]
-        for arg in args:
-            flat += arg if isinstance(arg, State) else (arg,)
-        key = (function, flat[-1].dtype, *[part.shape for part in flat])
-        if (compiled := self._compiled.get(key)) is None:
-            result = function(path, *args)  # first, so that the target fills any caches of its own
-            self._compile(key, function, path, args, flat)
-            return _all_by_column(result)
-        with suppress(torch.linalg.LinAlgError):  # eagerly, the target skips the rows that raise
-            z, log_p, grad, *rest = compiled(*flat)
-            return State(z, log_p, grad), *rest
-        return _all_by_column(function(path, *args))
+            return function(*args)
+        flat = _flatten(args)
+        key = (function, flat[-1].dtype, *[tensor.shape for tensor in flat])
+        if known := self._compiled.get(key):
+            with suppress(torch.linalg.LinAlgError):  # eagerly, only the rows that raise are lost
+                return _unflatten(known[0](*flat), like=known[1])
+        result = function(*args)  # before tracing, so that the target fills any caches of its own
+        if not known and (compiled := self._compile(function, args)):
+            self._compiled[key] = compiled, result
+        return _unflatten([by_column(tensor) for tensor in _flatten(result)], like=result)
 
-    def _compile(
-        self, key: Any, function: Callable[..., Any], path: Path, args: Any, flat: list[Tensor]
-    ) -> None:
+    def _compile(self, function: Callable[..., Any], args: Sequence[Part]) -> Any:
         def on_tensors(*tensors: Tensor) -> list[Tensor]:
-            take = iter(tensors).__next__
-            traced = Path(path.density, *(part if part is None else take() for part in path[1:]))
-            given = [
-                State(take(), take(), take()) if isinstance(a, State) else take() for a in args
-            ]
-            state, *rest = _all_by_column(function(traced, *given))
-            return [*state, *rest]
+            return [by_column(tensor) for tensor in _flatten(function(*_unflatten(tensors, args)))]
 
         began, logs = time.perf_counter(), logging.root.manager.disable
         logging.disable(logging.ERROR)
@@ -62,15 +54,15 @@ class Compiler:
 
                 # Copies, lest one tensor given twice be taken for one input. Fake tensors have no
                 # values, so a target that looks at them fails here instead of being misrecorded.
-                examples = [tensor.clone() for tensor in flat]
-                trace = make_fx(on_tensors, tracing_mode="fake", _allow_non_fake_inputs=True)
-                graph = trace(*examples)
-                compiled = _inductor.compile(graph, examples, {"compile_threads": 1})  # type: ignore[arg-type]
+                examples: Any = [tensor.clone() for tensor in _flatten(args)]
+                trace = make_fx(on_tensors, REWRITES, "fake", _allow_non_fake_inputs=True)
+                compiled: Any = _inductor.compile(trace(*examples), examples, OPTIONS)
                 compiled(*examples)
-                self._compiled[key] = compiled
+                return compiled
         except Exception as error:
             cause = error.__cause__ or error
             self.obstacle = f"{type(cause).__name__}: {cause}".partition("\n")[0][:200]
+            return None
         finally:
             logging.disable(logs)
             self.seconds += time.perf_counter() - began
@@ -81,6 +73,22 @@ def by_column(tensor: Tensor) -> Tensor:
     return tensor.T.contiguous().T if tensor.ndim == 2 else tensor
 
 
-def _all_by_column(result: tuple[Any, ...]) -> tuple[Any, ...]:
-    state, *rest = result
-    return State(*map(by_column, state)), *map(by_column, rest)
+def _flatten(parts: Sequence[Part]) -> list[Tensor]:
+    """PyTorch's own pytrees would take longer than a compiled step."""
+    flat: list[Tensor] = []
+    for part in parts:
+        if isinstance(part, Path):
+            flat += [tensor for tensor in part[1:] if tensor is not None]
+        else:
+            flat += part if isinstance(part, State) else (part,)
+    return flat
+
+
+def _unflatten(flat: Sequence[Tensor], like: Sequence[Part]) -> list[Part]:
+    take, parts = iter(flat).__next__, list[Part]()
+    for part in like:
+        if isinstance(part, Path):
+            parts.append(Path(part.density, *(old if old is None else take() for old in part[1:])))
+        else:
+            parts.append(State(take(), take(), take()) if isinstance(part, State) else take())
+    return parts

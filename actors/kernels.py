@@ -30,6 +30,11 @@ def metropolis_test(log_ratio: Tensor, u: Tensor) -> Tensor:
     return (-u).log1p() <= log_ratio
 
 
+def chance(log_ratio: Tensor) -> Tensor:
+    """That the test passes."""
+    return torch.where(log_ratio > -torch.inf, log_ratio.clamp(max=0).exp(), 0.0)
+
+
 def metropolis_accept(
     path: Path, state: State, proposal: State, log_hastings: Tensor | float, u: Tensor
 ) -> Move:

@@ -41,7 +41,7 @@ class Path(NamedTuple):
             x = self.x(z).detach().requires_grad_()
             log_p = self.density(x)
             grad = torch.autograd.grad(log_p.sum(), x)[0] if log_p.requires_grad else 0 * z
-        grad = grad.nan_to_num(0.0, 0.0, 0.0)
+        grad = torch.where(grad.abs() < torch.inf, grad, 0.0)
         if self.scale is not None:
             grad = grad * self.scale if self.scale.ndim == 1 else (self.scale @ grad.T).T
         return State(z, log_p.detach(), grad)

@@ -23,8 +23,8 @@ class Stepper:
     density: Density
     tuning: Tuning
     generator: torch.Generator
+    """For a GPU; it also names the device."""
     rng: np.random.Generator
-    """For what the host decides."""
     call: Call = kernels.eagerly
     _jitters: list[Tensor] = field(default_factory=list)
 
@@ -66,23 +66,35 @@ class Stepper:
                 total += log_chance.exp()
             move = state, (total / d).log()
         else:
-            inputs = path, state, size * self._jitter(n), self.normal(d, n).T, self.uniform(n)
+            inputs = path, state, size * self._jitter(n), self.normal(n, d), self.uniform(n)
             if kernel == "hmc":
                 leaps = int(self.rng.integers(*self.tuning.leaps, endpoint=True))
                 return kernels.hmc(*inputs, leaps, call)
             move = call(WITH_NOISE[kernel], *inputs)
         return move
 
-    def normal(self, *shape: int) -> Tensor:
-        """Drawn in float32, which is six times faster than float64."""
-        values = torch.empty(shape, dtype=torch.float32, device=self.device)
-        return values.normal_(generator=self.generator).to(self.dtype)
+    def normal(self, n: int, d: int) -> Tensor:
+        """With float32's resolution. Compiled, this is twice as fast as `torch.randn`."""
+        if self.device.type != "cpu":
+            return torch.randn(d, n, generator=self.generator, device=self.device).T.to(self.dtype)
+        bits = self.rng.bit_generator.random_raw(((d + 1) // 2, n)).view(np.int32)
+        normal: Tensor = self.call(_box_muller, torch.from_numpy(bits.reshape(2, -1, n)))[0]
+        return normal[:, :d].to(self.dtype)
 
     def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, dtype=self.dtype, device=self.device)
+        if self.device.type != "cpu":
+            return torch.rand(shape, generator=self.generator, dtype=self.dtype, device=self.device)
+        return torch.from_numpy(self.rng.random(shape, self.tuning.dtype))  # type: ignore[call-overload]
 
     def _jitter(self, n: int) -> Tensor:
         if not self._jitters:
             chosen = self.rng.choice(self.tuning.jitter, (JITTER_ROWS, n, 1))
             self._jitters = list(self.tensor(chosen))
         return self._jitters.pop()
+
+
+def _box_muller(bits: Tensor) -> tuple[Tensor]:
+    """From [2, d / 2, n] random integers to [n, d] standard normals."""
+    u, v = (bits & 0xFFFFFF).float() * 2.0**-24
+    radius, angle = (-2 * (1 - u).log()).sqrt(), 2 * torch.pi * v
+    return (torch.cat([radius * angle.cos(), radius * angle.sin()]).T,)

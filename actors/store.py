@@ -81,7 +81,8 @@ class Store:
 
     def put(self, block: Block, receipt: Receipt) -> None:
         """Accept the samples of an order, stamped with the `version` that made them."""
-        block = deepcopy(block)  # an array from Ray pins shared memory for as long as it lives
+        if not self._pace.dealt:  # an array from Ray pins shared memory for as long as it lives
+            block = deepcopy(block)
         with self._changed:
             self._ordered -= receipt.ordered
             self._waited += receipt.waited_seconds

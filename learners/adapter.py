@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,18 @@ import numpy as np
 from ..envs.env import Array
 from ..models import Block
 from ..models.block import Credit
-from ..models.chains import Chains, Job, Tuning
+from ..models.chains import Chains, Job, Outcome, Seen, Tuning
 from .agreement import arviz
-from .draws import Draws
-from .warmup import Warmup, Window, Wishes
+from .draws import Draws, by_chain
+from .warmup import Warmup, Wishes
 
 ROUND_SECONDS, FIRST_ROUND_CALLS, MOST_ROUND_STEPS = 0.4, 8, 4096
 UNTIMED_CALL_SECONDS = 3e-4
 """Stands in for the measured time of a call where a seed must repeat exactly."""
 WARMUP_SHARE = 0.4
-WARMUP_COMPILE_SECONDS, COMPILE_SECONDS = 3.0, 5.0
-"""Compiling takes about this long, so it waits for work that has lasted, or will last, as long."""
+COMPILE_SECONDS, VARIANT_SECONDS = 5.0, 0.15
+"""A first compilation takes about this long, so it waits for a run that has lasted, or will last,
+as long. Further ones are cheaper, and serve each stage of warm-up that is not over at once."""
 SEARCH_SNAPSHOTS, SNAPSHOTS = 8, 32
 PREVIEW_VALUES, PREVIEW_DRAWS = 2**20, 256
 
@@ -49,11 +50,12 @@ class Adapter:
         self.warmup, self.schedule = Warmup.at(starts, wishes), schedule
         self.draws: Draws | None = None
         self.totals: Counter[str] = Counter()
-        self._window: list[dict[str, Array]] = []
+        self._seen: list[Seen] = []
+        self._refusal: Any = 0
+        self._worked: Any = Counter()
         self._recent: Counter[str] = Counter()
-        self._done, self._spent, self._worked = 0, 0.0, 0.0
+        self._done, self._spent = 0, 0.0
         self._call_seconds = math.inf if schedule.timed else UNTIMED_CALL_SECONDS
-        self._compiling = bool(schedule.compile)
 
     def weights(self, averaged: bool = False) -> Any:
         """The next round's jobs; or enough draws to judge convergence by."""
@@ -68,37 +70,38 @@ class Adapter:
             first, last = self.totals["steps"], self.schedule.steps or math.inf
             steps, thin = self._make_room(first, int(min(steps, last - first)))
         self._steps = range(first, int(min(first + steps, last)))
-        self._compiling = self._compiling or self._worth_compiling()
+        self._compiling = self._worth_compiling()
         settings = self._steps, thin, warming, warmup.gain, self._compiling
         shares = np.array_split(np.arange(len(warmup.chains)), warmup.wishes.jobs)
         return [Job(i, warmup.tuning, warmup.chains[s], *settings) for i, s in enumerate(shares)]
 
-    def batches(self, block: Block, batch_size: int, spent: float) -> list[Block]:
-        self._spent, numbers = spent, block.items["number"]
-        return [block if (np.diff(numbers) > 0).all() else block.select(numbers.argsort())]
+    def batches(self, block: Block, batch_size: int, spent: float) -> list[list[Outcome]]:
+        self._spent = spent
+        return [sorted(block.items["outcome"], key=lambda outcome: outcome.number)]
 
-    def update(self, batch: Block) -> Credit:
-        warmup, rows, steps = self.warmup, batch.rows, len(self._steps)
-        moved = {name: rows[name].astype(float) for name in ("z", "size", "from_top")}
-        warmup.chains = replace(warmup.chains, **moved)
-        warmup.trips += float(rows["trips"].sum())
-        calls, paused = steps * warmup.tuning.calls_per_step(), float(batch.items["paused"].max())
+    def update(self, batch: list[Outcome]) -> Credit:
+        warmup, steps = self.warmup, len(self._steps)
+        warmup.chains = Chains.join([outcome.chains for outcome in batch])
+        calls = steps * warmup.tuning.calls_per_step()
         if self.schedule.timed:
-            self._call_seconds = batch.items["seconds"].max() / calls
-        self._worked += calls * self._call_seconds
+            self._call_seconds = max(outcome.seconds for outcome in batch) / calls
+        self._worked[self._variant()] += calls * self._call_seconds
 
-        counts = {name: rows[name][:, 0].sum().item() for name in ("accepted", "diverged", "nan")}
-        counts["moves"] = steps * len(warmup.chains)
+        counts = Counter(moves=steps * len(warmup.chains))
+        for outcome in batch:
+            counts.update(outcome.counts)
+        warmup.trips += counts.pop("trips")
+        paused = max(outcome.compile_seconds for outcome in batch)
         self._recent.update(counts, seconds=time.perf_counter() - self._dealt - paused)
         self.totals.update(calls=round(calls))
         if warmup.stage != "sample":
             self.totals.update(warmup_steps=steps)
-            self._warm(rows, steps)
+            self._warm(batch, steps)
             return Credit(0, 0, paused)
         self.totals.update(counts, steps=steps, compiled=steps * self._compiling)
-        if "draws" in rows:
+        if draws := [outcome.draws for outcome in batch if outcome.draws is not None]:
             assert self.draws
-            self.draws.add(rows["draws"])
+            self.draws.add(draws)
         return Credit(steps, counts["moves"], paused)
 
     def metrics(self) -> dict[str, float | None]:
@@ -133,24 +136,21 @@ class Adapter:
         elif self.warmup.stage == "sample":
             self.warmup.reopen()
 
-    def _warm(self, rows: dict[str, Array], steps: int) -> None:
+    def _warm(self, batch: list[Outcome], steps: int) -> None:
         warmup, seconds = self.warmup, self.schedule.seconds or math.inf
-        self._window.append(rows)
+        if seen := [outcome.seen for outcome in batch if outcome.seen]:
+            self._seen.append(Seen(*map(np.concatenate, zip(*seen, strict=True))))
+        self._refusal = self._refusal + sum(outcome.refusal for outcome in batch)
         self._done += steps
-        warmup.rounding = float(np.sqrt(np.square(rows["rounding"]).mean()))
-        spent = max(self._spent, self._worked / seconds)
-        if self._done == warmup.steps:
-            parts, self._window, self._done = self._window, [], 0
-            seen = (
-                np.concatenate([part[name] for part in parts if name in part], axis=1, dtype=float)
-                for name in ("seen_z", "seen_log_p", "seen_grad")
-            )
-            refusals, swaps = (
-                np.sum([part[name][:, :-1] for part in parts], axis=(0, 1), dtype=float)
-                for name in ("refusals", "swaps")
-            )
-            with np.errstate(over="ignore", invalid="ignore"):
-                warmup.end_window(Window(*seen, refusals / swaps), spent)  # type: ignore[call-arg]
+        rounding = np.concatenate([outcome.rounding for outcome in batch])
+        spent = max(self._spent, self._worked.total() / seconds)
+        with np.errstate(over="ignore", invalid="ignore"):
+            warmup.rounding = float(np.sqrt(np.square(rounding).mean()))
+            if self._done == warmup.steps:
+                parts = zip(*self._seen, strict=True)
+                window = Seen(*(np.concatenate(part, axis=1, dtype=float) for part in parts))
+                warmup.end_window(window, np.divide(*self._refusal), spent)
+                self._seen, self._refusal, self._done = [], 0, 0
         if spent > WARMUP_SHARE and warmup.stage != "sample":
             warmup.hurried = True
             warmup.finish()
@@ -175,18 +175,24 @@ class Adapter:
             ahead = (schedule.steps - self.totals["steps"]) * self._step_seconds()
         return min(ahead, (1 - self._spent) * schedule.seconds if schedule.seconds else math.inf)
 
+    def _variant(self) -> Any:
+        """A change in any of these needs another compilation."""
+        tuning, chains = self.warmup.tuning, self.warmup.chains
+        return tuning.kernel, tuning.dtype, tuning.scale.ndim, chains.z.shape, chains.stretch.shape
+
     def _worth_compiling(self) -> bool:
         if self.schedule.compile is not None:
             return self.schedule.compile
-        if self.warmup.stage == "sample":
-            return self._worked + self._seconds_ahead() >= COMPILE_SECONDS
-        return self._worked >= WARMUP_COMPILE_SECONDS
+        sampling = self.warmup.stage == "sample"
+        if self._worked.total() + self._seconds_ahead() < COMPILE_SECONDS:
+            return False
+        return sampling or self._worked[self._variant()] >= VARIANT_SECONDS
 
     def _make_room(self, done: int, steps: int) -> tuple[int, int]:
         """Thin as far as this round needs, and ahead of time for the rest: the steps and stride."""
         if self.draws is None:
             like = np.empty(
-                (len(self.warmup.chains), 0, self.schedule.columns), self.warmup.tuning.dtype
+                (0, self.schedule.columns, len(self.warmup.chains)), self.warmup.tuning.dtype
             )
             self.draws = Draws(like, self.schedule.max_bytes)
         expected = self.schedule.steps or 0
@@ -198,9 +204,13 @@ class Adapter:
         return steps, self.draws.thin
 
     def _preview(self) -> dict[str, Any]:
-        if self.draws is None or not (kept := self.draws.kept).size:
+        if self.draws is None or not (kept := by_chain(self.draws.kept)).size:
             return {}
         most = max(PREVIEW_DRAWS, PREVIEW_VALUES // kept[:, 0].size)
         stride = max(1, kept.shape[1] // most)
         full = kept.shape[1] >= min(most, self.draws.capacity // 2)
-        return {"draws": kept[:, ::stride].copy(), "full": full, "connected": self.warmup.connected}
+        return {
+            "draws": kept[:, ::stride].copy(order="K"),
+            "full": full,
+            "connected": self.warmup.connected,
+        }

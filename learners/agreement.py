@@ -37,13 +37,14 @@ def split_rhat(scores: Array) -> float:
         return float(arviz().rhat(scores, method="split"))
 
 
-def strays(scores: Array) -> int:
-    """Chains that sit apart. One of hundreds hardly moves R-hat, yet may hold the main mode."""
-    return int((np.abs(scores.mean(axis=1)) > STRAY).sum())
+def strays(scores: Array) -> Array:
+    """Which chains sit apart. One of hundreds hardly moves R-hat, yet may hold the main mode."""
+    return np.asarray(np.abs(scores.mean(axis=1)) > STRAY)
 
 
-def disagreement(columns: Array) -> float:
-    """Below 1 if, in a window of warm-up [chain, snapshot, column], chains cover the same ground.
+def disagreement(columns: Array) -> tuple[float, Array]:
+    """For a window of warm-up [chain, snapshot, column]: a figure that is below 1 if the chains
+    cover the same ground, and which of them stray.
 
     Modes may lie apart along no one column, so the direction in which the chains' first halves
     differ most is tested on their second halves.
@@ -54,13 +55,13 @@ def disagreement(columns: Array) -> float:
     early, late = np.split(centred, [snapshots // 2], axis=1)
     means = early.mean(axis=1)
     direction = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[2][0]
-    worst = 0.0
+    worst, apart = 0.0, np.zeros(chains, dtype=bool)
     for draws in (late @ direction, *np.moveaxis(columns, 2, 0)):
         scores, part = normal_scores(draws), snapshots / draws.shape[1]
         chance = 3 / (draws.shape[1] / 2) / np.sqrt(chains)
         excess = (split_rhat(scores) ** 2 - 1 - chance) / (WINDOW_RHAT**2 - 1) / part
-        worst = max(worst, excess, np.square(scores.mean(axis=1)).max() / STRAY**2 / part**0.5)
-    return worst
+        worst, apart = max(worst, excess), apart | strays(scores)
+    return worst, apart
 
 
 @lru_cache(maxsize=2)

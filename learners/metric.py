@@ -59,10 +59,10 @@ def whitening(x: Array, grad: Array, dense: bool) -> Array:
 
 def longest_axis(z: Array) -> float:
     """The greatest standard deviation in any direction, less what chance adds to it."""
-    direction = _spread(z) ** 4
+    (first, second), direction = np.array_split(z, 2), _spread(z) ** 4
     for _ in range(8):
-        direction = z[::2].T @ (z[::2] @ (direction / np.abs(direction).max(initial=1e-300)))
-    along = z[1::2] @ direction / (np.linalg.norm(direction) + 1e-300)
+        direction = first.T @ (first @ (direction / np.abs(direction).max(initial=1e-300)))
+    along = second @ direction / (np.linalg.norm(direction) + 1e-300)
     return float(max(np.sqrt(np.square(along).mean()), _spread(z).max()))
 
 

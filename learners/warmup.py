@@ -8,18 +8,21 @@ In `search` each chain adapts alone, to reach its nearest mode from wherever it 
 the chains for a mass matrix or a ladder. `trial` runs the frozen kernel, which is also its burn-in.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ..envs import HeadraceError
 from ..envs.env import Array
-from ..models.chains import KERNELS, Chains, Tuning
+from ..models.chains import KERNELS, Chains, Seen, Tuning
 from . import ladder, metric
 from .agreement import disagreement
 
 SEARCH_STEPS, TUNE_STEPS, FIRST_TRIAL_STEPS, LONG_TRIAL_STEPS = 16, 32, 64, 1024
+STRAY_STEPS = 256
+LEAN_ROWS = 256
+"""For each actor, where chains mix slowly and so need length more than number."""
 MOST_SEARCHES, MOST_TUNES = 16, 6
 SEARCH_GAIN, TUNE_GAIN, LADDER_GAIN = 1.5, 0.3, 0.1
 SEARCH_LEAPS, TUNE_LEAPS, MOST_LEAPS = 4, 16, 128
@@ -29,7 +32,8 @@ TEMPER_BY = 0.12
 """With this share of the time spent, chains that still disagree are tempered."""
 FLOAT32_ERROR = 2e-3
 """Chains move in float32 only if that changes log p by less than this."""
-IMPROPER = 1e20
+FARTHEST, HIGHEST = 1e20, 1e13
+"""Beyond these a target is taken to be improper. There float64 would lose log p's differences."""
 
 
 @dataclass(frozen=True)
@@ -45,17 +49,9 @@ class Wishes:
     chains: int | None
     rows: int
     """States that are worth moving at once, over all actors."""
+    lean_rows: int
     jobs: int
     longest_trial: float
-
-
-class Window(NamedTuple):
-    """Snapshots of rung 0 as [chain, snapshot, …], and each pair of rungs' refusal rate."""
-
-    z: Array
-    log_p: Array
-    grad: Array
-    refusal: Array
 
 
 @dataclass
@@ -69,6 +65,8 @@ class Warmup:
     trial_steps: int = FIRST_TRIAL_STEPS
     disagreement: float = np.inf
     """In the last trial."""
+    strays: Array | None = None
+    """The chains that have strayed in every trial."""
     trips: float = 0.0
     """States that have come down from q to the target."""
     rounding: float = 0.0
@@ -118,24 +116,26 @@ class Warmup:
         """Whether enough states have crossed the ladder to renew every one on it."""
         return self.rungs == 1 or self.trips >= self.chains.size.size
 
-    def end_window(self, window: Window, spent: float) -> None:
-        """Learn from a window, with this share of the time spent."""
+    def end_window(self, window: Seen, refusal: Array, spent: float) -> None:
+        """Learn from a window and its swaps, with this share of the time spent."""
         self.windows += 1
         if self.stage == "search":
             self._search(window)
         elif self.stage == "trial":
-            self._judge(window, spent)
-        elif self._tune(window) or self.windows >= MOST_TUNES:
+            self._judge(window, refusal, spent)
+        elif self._tune(window, refusal) or self.windows >= MOST_TUNES:
             self._freeze()
             if self.rungs < (self.wishes.temperatures or 1):
                 self._temper(window)
         if self.stage != "search" and not self.wishes.dtype:
             dtype = "float32" if self.rounding < FLOAT32_ERROR else "float64"
             self.tuning = replace(self.tuning, dtype=dtype)
-        if not self._binary and not self._reach() < IMPROPER:
+        height = 0 if self.stage == "search" else np.median(window.log_p)
+        if not (self._reach() < FARTHEST and height < HIGHEST):
             raise HeadraceError(
-                f"The chains spread beyond {IMPROPER:.0e}, so the target seems to be improper: in "
-                "some direction it does not fall. Check its sign, and give every parameter a prior."
+                f"The chains spread over {self._reach():.0e} and reached log p = {height:.3g}, so "
+                "the target seems to be improper: in some direction it does not fall. Check its "
+                "sign, and give every parameter a prior."
             )
 
     def finish(self) -> None:
@@ -148,7 +148,7 @@ class Warmup:
 
     def reopen(self) -> None:
         """Go on with a warm-up that was cut short."""
-        self.hurried = False
+        self.hurried, self.strays = False, None
         self.chains = self.chains[np.arange(self._count(self.rungs)) % len(self.chains)]
         self._enter("tune")
 
@@ -158,12 +158,13 @@ class Warmup:
 
     @property
     def _wanted(self) -> int:
-        return self.wishes.chains or len(self.chains)
+        slow = self.rungs == 1 and self.trial_steps >= STRAY_STEPS and not self.hurried
+        return self.wishes.chains or min(len(self.chains), self.wishes.lean_rows if slow else 2**31)
 
     def _count(self, rungs: int) -> int:
         """Chains to warm up. More than were asked for cost little, and find more modes."""
-        jobs = self.wishes.jobs
-        return max(self.wishes.chains or 4, jobs * max(1, self.wishes.rows // jobs // rungs))
+        jobs, rows = self.wishes.jobs, self.wishes.lean_rows if rungs > 1 else self.wishes.rows
+        return max(self.wishes.chains or 4, jobs * max(1, rows // jobs // rungs))
 
     def _enter(self, stage: str) -> None:
         self.stage, self.windows = stage, 0
@@ -171,7 +172,7 @@ class Warmup:
     def _reach(self) -> float:
         return float(np.abs(self.tuning.scale).max() * np.median(self.chains.stretch, axis=0).max())
 
-    def _search(self, window: Window) -> None:
+    def _search(self, window: Seen) -> None:
         """Give each chain its own scales, until few are still climbing."""
         grad_variance = window.grad.var(axis=1) if window.grad.size else np.zeros(1)
         found = metric.scales(window.z.var(axis=1), grad_variance)[:, None]
@@ -202,15 +203,15 @@ class Warmup:
             is_langevin = wishes.kernel in ("mala", "ula")
             size[:] = np.sqrt(2 * wishes.step_size) if is_langevin else wishes.step_size
             self.tuning = replace(self.tuning, kernel=wishes.kernel)
-        self.chains = replace(chains, size=size, stretch=np.ones_like(chains.stretch))
+        self.chains = replace(chains, size=size, stretch=np.ones_like(size)[..., None])
         self._reframe(chains.z, scale)
-        self._set_leaps(1.0, TUNE_LEAPS)
+        self._set_leaps(1.0, 0.5, TUNE_LEAPS)
         self._enter("tune")
 
-    def _tune(self, window: Window) -> bool:
+    def _tune(self, window: Seen, refusal: Array) -> bool:
         """Improve the mass matrix or the ladder, and say whether it was good already."""
         if self.rungs > 1:
-            return self._respace(window.refusal)
+            return self._respace(refusal)
         if self._binary:
             chance = 0.1 + 0.8 * window.z.mean(axis=(0, 1))
             self.tuning = replace(self.tuning, reference=np.log(chance / (1 - chance)))
@@ -228,9 +229,11 @@ class Warmup:
         if last := settled or self.windows >= MOST_TUNES:
             change = np.ones(z.shape[1])  # the step sizes belong to the present matrix
         change = self._reframe(window.z, change)
-        self._set_leaps(
-            metric.longest_axis(metric.undo(z, change)), MOST_LEAPS if last else TUNE_LEAPS
-        )
+        longest = metric.longest_axis(metric.undo(z, change))
+        shortest = 1 / metric.longest_axis(metric.apply(grad, change.T))
+        factor = self._set_leaps(longest, shortest, MOST_LEAPS if last else TUNE_LEAPS)
+        if last and self.gain and self.wishes.kernel == "hmc":
+            self.chains = replace(self.chains, size=self.chains.size * factor)
         return bool(last)
 
     def _reframe(self, z: Array, change: Array, cover: bool = False) -> Array:
@@ -257,12 +260,18 @@ class Warmup:
         )
         return change
 
-    def _set_leaps(self, longest_axis: float, most: int) -> None:
-        """A quarter of a period along the longest axis, on average, forgets where it began."""
-        leaps = min(np.pi / 2 * longest_axis / np.median(self.chains.size), most)
-        fewest, most = max(1, round(leaps / 2)), max(2, round(1.5 * leaps))
-        given = self.wishes.leapfrogs
-        self.tuning = replace(self.tuning, leaps=(given or fewest, given or most))
+    def _set_leaps(self, longest: float, shortest: float, most: int) -> float:
+        """A quarter of a period along the longest axis forgets where it began.
+
+        Lengths vary as far as the axes do, so that no axis swings back to its start every time.
+        Returns the factor on the step size at which whole leaps make up that length.
+        """
+        size, given = np.median(self.chains.size), self.wishes.leapfrogs
+        exact = np.pi / 4 / np.arcsin(min(size / longest / 2, 1.0))
+        leaps = math.ceil(min(exact, most) - 0.15) or 1
+        spread = round(leaps * np.clip(longest / shortest - 1, 0, 1) / 2 - 0.01)
+        self.tuning = replace(self.tuning, leaps=(given or leaps - spread, given or leaps + spread))
+        return 1.0 if given else float(min(1, 2 * longest * np.sin(np.pi / 4 / leaps) / size))
 
     def _freeze(self) -> None:
         """From now on each step draws its size from those that the chains chose.
@@ -273,18 +282,27 @@ class Warmup:
         typical = np.median(size, axis=0)
         if self.rungs == 1 and self.gain:
             chosen = np.quantile(size / typical, (np.arange(122) + 0.5) / 122)
-            jitter = np.append(chosen, chosen[0] * np.geomspace(1, 0.1, 6))
+            jitter = np.append(
+                chosen, np.geomspace(chosen[0], min(chosen[0] / 10, size.min() / typical[0] / 2), 6)
+            )
         self.chains = replace(self.chains, size=np.broadcast_to(typical, size.shape).copy())
         self.tuning = replace(self.tuning, kernel=self.wishes.kernel, jitter=jitter)
         self._enter("trial")
 
-    def _judge(self, window: Window, spent: float) -> None:
+    def _judge(self, window: Seen, refusal: Array, spent: float) -> None:
         columns = np.concatenate([window.z, window.log_p[..., None]], axis=2)
-        before, self.disagreement = self.disagreement, disagreement(columns)
-        stuck = self.rungs == 1 and self.disagreement > 0.7 * before
+        before, (self.disagreement, apart) = self.disagreement, disagreement(columns)
+        # A chain in a far tail strays for a while; one in another mode strays in every trial.
+        self.strays = (
+            np.flatnonzero(apart) if self.strays is None else self.strays[apart[self.strays]]
+        )
+        stuck = self.disagreement > max(1, 0.7 * before)
+        stuck = self.rungs == 1 and (
+            stuck or (len(self.strays) > 0 and self.trial_steps >= STRAY_STEPS)
+        )
         last = self.steps >= self.wishes.longest_trial
         may_temper = self.rungs == 1 and self.wishes.temperatures is None
-        if self.disagreement < 1 and self.connected:
+        if self.disagreement < 1 and not len(self.strays) and self.connected:
             self.finish()
         elif may_temper and (
             stuck or last or spent > TEMPER_BY or self.trial_steps >= LONG_TRIAL_STEPS
@@ -297,9 +315,9 @@ class Warmup:
             self._enter("tune")
             if self.rungs == 1:
                 self.tuning = replace(self.tuning, jitter=np.ones(1))
-            self._tune(window)
+            self._tune(window, refusal)
 
-    def _temper(self, window: Window) -> None:
+    def _temper(self, window: Seen) -> None:
         rungs, lowest = self.wishes.temperatures or ladder.FIRST_RUNGS, 0.1
         if not self._binary:
             d, rows = window.z.shape[2], window.z - window.z.mean(axis=(0, 1))
@@ -308,10 +326,11 @@ class Warmup:
                 window = window._replace(z=self.chains.z)
             self._reframe(window.z, np.eye(d) if dense else np.ones(d), cover=True)
             lowest = min(lowest, self.tuning.reference.max() ** -2)
-        places = np.resize(np.arange(len(self.chains)), (self._count(rungs), rungs))
+        rarest_first = np.argsort(~np.isin(np.arange(len(self.chains)), self.strays), kind="stable")
+        places = np.resize(rarest_first, (self._count(rungs), rungs))
         self.chains = self.chains[places, 0]
         self._set_ladder(ladder.first_ladder(rungs, lowest))
-        self.trial_steps, self.disagreement = 2 * FIRST_TRIAL_STEPS, np.inf
+        self.trial_steps, self.disagreement, self.strays = 2 * FIRST_TRIAL_STEPS, np.inf, None
         self._enter("tune")
 
     def _respace(self, refusal: Array) -> bool:
@@ -327,7 +346,7 @@ class Warmup:
         ]
         self._set_ladder(beta)
         if rungs != before:
-            self.windows, self.trips = 1, 0.0
+            self.windows, self.trips, self.strays = 1, 0.0, None
         return self.windows > 2 and bool(refusal.std() < 0.1)
 
     def _set_ladder(self, beta: Array) -> None:

@@ -3,8 +3,11 @@
 Shapes use C chains, each a ladder of K rungs with the target at rung 0, and d coordinates.
 """
 
-from dataclasses import dataclass, fields
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from ..envs.env import Array
 
@@ -55,14 +58,19 @@ class Chains:
 
     z: Array  # [C, K, d]
     size: Array  # [C, K]
-    stretch: Array  # [C, K, d]
+    stretch: Array  # [C, K, d], or [C, K, 1]
     from_top: Array  # [C, K] whether a state has been at the hottest rung since the coldest
 
     def __len__(self) -> int:
         return len(self.z)
 
     def __getitem__(self, index: object) -> Self:
-        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+        return type(self)(*(array[index] for array in vars(self).values()))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        arrays = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(pieces, dtype=float) for pieces in arrays))
 
 
 @dataclass(frozen=True)
@@ -80,3 +88,27 @@ class Job:
     gain: float
     """How fast each chain's step size follows its acceptance. 0 freezes it."""
     compile: bool
+
+
+class Seen(NamedTuple):
+    """Snapshots of rung 0 during warm-up, as [chain, snapshot, …]."""
+
+    z: Array
+    log_p: Array
+    grad: Array
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of a job."""
+
+    number: int
+    chains: Chains
+    counts: dict[str, float]
+    """Of rung 0: `accepted`, `diverged`, `nan`, and the `trips` that ended there."""
+    refusal: Array  # [2, K - 1] for each pair of rungs, swaps refused and swaps tried
+    seen: Seen | None
+    rounding: Array | None  # [C] in warm-up, the error of log p in float32
+    draws: Array | None  # [draw, column, C] with log p as the last column
+    seconds: float = 0.0
+    compile_seconds: float = 0.0

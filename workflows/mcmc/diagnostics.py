@@ -88,4 +88,4 @@ def _statistics(values: Array, two_valued: bool) -> list[float]:
     rhat = max(split_rhat(scores), split_rhat(normal_scores(np.abs(values - np.median(values)))))
     bulk = float(arviz().ess(scores, method="mean"))
     tail = float(arviz().ess(values, method="tail", prob=(0.05, 0.95)))
-    return [standard_error(values), bulk, tail, rhat, strays(scores)]
+    return [standard_error(values), bulk, tail, rhat, strays(scores).sum()]

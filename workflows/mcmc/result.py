@@ -15,6 +15,7 @@ from ...envs.env import Array
 from ...envs.params import by_name, column_names
 from ...envs.points import is_allowed, read_points
 from ...envs.table import Column, Table
+from ...learners.draws import by_chain
 from ..config import Config
 from ..folder import PICTURES, RunFolder, replacing
 from ..result import Result
@@ -142,12 +143,11 @@ class MCMCResult(Result):
         assert self._workflow
         return self._workflow.inspect("cpu")[0]
 
-    @property
+    @cached_property
     def _table(self) -> Array:
         if "draws" not in self._learner:
             raise InputError(f"{self.path} stopped during warm-up, so it has no draws. Resume it.")
-        table: Array = self._learner["draws"]
-        return table
+        return np.ascontiguousarray(by_chain(self._learner.pop("draws")))
 
     def _choose(self, n: int, seed: int | None) -> Array:
         chains, draws, _ = self.draws.shape

@@ -16,7 +16,8 @@ from ...envs.density import Density
 from ...envs.params import column_names
 from ...envs.starts import find_starts
 from ...learners.adapter import Adapter, Schedule
-from ...learners.warmup import LONG_TRIAL_STEPS, Wishes
+from ...learners.draws import by_chain
+from ...learners.warmup import LEAN_ROWS, LONG_TRIAL_STEPS, Wishes
 from ...models.chains import Tuning
 from ..crew import Crew, local_device
 from ..options import Options
@@ -28,9 +29,9 @@ from .settings import MCMC
 
 DEFAULT_SECONDS, ENOUGH_RHAT, ENOUGH_ESS = 300.0, 1.007, 10_000
 """With no budget a run stops at these, which put a mean's error near 1% of its deviation."""
-FEWEST_ROWS, MOST_ROWS, VALUES, GPU_FACTOR = 8, 256, 2**14, 32
+FEWEST_ROWS, MOST_ROWS, VALUES, GPU_FACTOR = 8, 1024, 2**14, 32
 """An actor moves about this many values at once: fewer waste calls, and more shorten the chains."""
-SLOW_CALL_SECONDS = 2e-3
+SLOW_CALL_SECONDS = 4e-4
 MAX_ROUNDING = 0.05
 NEEDS = Needs(light_learner=True)
 
@@ -116,6 +117,7 @@ class MCMCSupervisor:
                 include={"step_size", "leapfrogs", "temperatures", "dtype", "chains"}
             ),
             rows=jobs * self._rows,
+            lean_rows=jobs * (min(self._rows, LEAN_ROWS) if crew.device == "cpu" else self._rows),
             jobs=jobs,
             longest_trial=max(LONG_TRIAL_STEPS, budget.steps or math.inf),
         )
@@ -160,7 +162,7 @@ class MCMCSupervisor:
         tuning, moves = Tuning(**warmup["tuning"]), totals.get("moves")
         standing = {
             "chains": len(warmup["chains"]["z"]),
-            "draws": learner["draws"].shape[1] if "draws" in learner else 0,
+            "draws": len(learner.get("draws", ())),
             "thin": learner.get("thin", 1),
             "warmup_steps": totals["warmup_steps"],
             "acceptance": moves and totals["accepted"] / moves,
@@ -187,7 +189,7 @@ class MCMCSupervisor:
         learner, density = checkpoint["trainer"]["learner"], self._density
         if not summary["draws"]:
             raise HeadraceError("Time ran out before the first draw. Allow more seconds.")
-        draws, rounding = learner["draws"], learner["warmup"]["rounding"]
+        draws, rounding = by_chain(learner["draws"]), learner["warmup"]["rounding"]
         table = diagnose(draws, self._fixed, density.binary)
         found, advice = (
             doubts(table, self._names, learner["connected"]),
@@ -235,10 +237,10 @@ class MCMCSupervisor:
             return time.perf_counter() - began
 
         if not self._options.timed or device != "cpu":
-            return rows
+            return rows if device != "cpu" else min(rows, LEAN_ROWS)
         n, limit = (
             FEWEST_ROWS,
-            max(SLOW_CALL_SECONDS, 1.5 * min(seconds(FEWEST_ROWS) for _ in "12")),
+            max(SLOW_CALL_SECONDS, 2 * min(seconds(FEWEST_ROWS) for _ in "12")),
         )
         while n < rows and any(seconds(2 * n) < limit for _ in "123"):
             n *= 2
