@@ -1,6 +1,7 @@
 """Turns blocks of scored trajectories into updates of a policy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -12,7 +13,8 @@ from ..envs import Env
 from ..models import Batch, Block, Policy
 from ..models.paths import Paths, as_tensor, collate, final_states
 from ..models.weights import Weights
-from .gradient import Descent
+from .gradient import Descent, Gradient
+from .graphs import Graphs
 from .objectives import Objective, log_weights
 from .tally import Tally
 from .target import Target
@@ -33,20 +35,25 @@ class GFlowNetLearner:
     inflows: bool
     """Whether the objective reads `Batch.log_inflow`."""
     is_trajectory_balance: bool
+    recorded: bool = False
+    """Whether to pad batches to a few shapes, and replay each shape's passes as a CUDA graph. The
+    default network and the built-in objectives allow that."""
 
     def __post_init__(self) -> None:
         self.tally = Tally.empty(self.env.start())
+        self._graphs: Graphs[Gradient] = Graphs()
 
     def batches(self, block: Block, batch_size: int, spent: float) -> list[Update]:
         """Prepare a block's updates, with this share of the budget spent."""
         true_log_r, pivot = self.env.log_target(block.items["log_score"]), self.target.pivot
         self.tally.add(final_states(block), true_log_r)
         log_r = self.target.log_rewards(true_log_r, batch_size, spent)
-        paths = collate(self.env, block, log_r, batch_size, self.policy.device, self.inflows)
+        device = self.policy.device
+        paths = collate(self.env, block, log_r, batch_size, device, self.inflows, self.recorded)
         zeros: tuple[Tensor, ...] = ()
         if self.is_trajectory_balance and self.target.has_zeros and paths[0].backward_mask is None:
             is_zero = ~self.target.is_positive(true_log_r)
-            zeros = as_tensor(is_zero, self.policy.device).split(batch_size)
+            zeros = as_tensor(is_zero, device).split(batch_size)
         updates: list[Update] = list(zip_longest(paths, zeros))
         if self.target.pivot is None or self.target.pivot != pivot:
             self._set_offsets(paths[0])
@@ -55,7 +62,10 @@ class GFlowNetLearner:
         return updates
 
     def update(self, batch: Update) -> None:
-        self.descent.minimise(self.objective(self._score(*batch)).mean())
+        if self.recorded:
+            self.descent.apply(self._replay(*batch))
+        else:
+            self.descent.minimise(self.objective(self._score(*batch)).mean())
 
     def weights(self, averaged: bool = False) -> Weights:
         return self.descent.weights(averaged)
@@ -75,6 +85,22 @@ class GFlowNetLearner:
         self.descent.restore(state)
         self.target = Target(**state["target"] | {"anneal_steps": self.target.anneal_steps})
         self.tally = Tally(**state["tally"])
+
+    def _replay(self, paths: Paths, is_zero: Tensor | None) -> Gradient:
+        """The gradient of a padded batch's mean loss, with the padding left out."""
+        given = {k: v for k, v in vars(paths).items() if isinstance(v, Tensor)}
+        given |= {} if is_zero is None else {"is_zero": is_zero}
+
+        def gradient(tensors: Sequence[Tensor]) -> Gradient:
+            inputs: dict[str, Any] = dict(zip(given, tensors, strict=True))
+            is_zero = inputs.pop("is_zero", None)
+            padded = replace(paths, **inputs)
+            losses = self.objective(self._score(padded, is_zero))
+            if len(losses) == len(padded.log_reward):  # padded steps outnumber trajectories
+                return self.descent.gradient(losses.mean())
+            return self.descent.gradient(losses.where(padded.is_step, 0).sum() / padded.offsets[-1])
+
+        return self._graphs.call(gradient, list(given.values()), key=paths.longest)
 
     def _score(self, paths: Paths, is_zero: Tensor | None) -> Batch:
         """In a tree, an object of reward 0 that is rarer than the floor is not pulled back up."""

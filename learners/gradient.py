@@ -1,7 +1,7 @@
 """Gradient descent on one model, with a running average of its weights."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,13 @@ from ..models.weights import Weights, export, load_weights
 
 AVERAGE_POWER = 10
 """Update t enters the average with weight ∝ t⁹, so it spans the last tenth of any run."""
+
+
+class Gradient(NamedTuple):
+    """A loss, and its gradient for each parameter that it depends on."""
+
+    loss: Tensor
+    parts: list[Tensor | None]
 
 
 class Descent:
@@ -33,16 +40,26 @@ class Descent:
 
     def minimise(self, loss: Tensor) -> None:
         """One update."""
+        self.apply(self.gradient(loss))
+
+    def gradient(self, loss: Tensor) -> Gradient:
+        """The half of an update that does not depend on its number, and so can be recorded."""
         for parameter in self._parameters.values():
             parameter.grad = None
         loss.backward()
+        return Gradient(loss.detach(), [p.grad for p in self._parameters.values()])
+
+    def apply(self, gradient: Gradient) -> None:
+        """The other half. It keeps none of the gradient's tensors for later."""
+        for parameter, part in zip(self._parameters.values(), gradient.parts, strict=True):
+            parameter.grad = part
         if self.schedule:
             self._scale_rates(self.schedule(self.step))
         self.optimizer.step()
         self.step += 1
         share = AVERAGE_POWER / (self.step + AVERAGE_POWER - 1)
         torch._foreach_lerp_(self._average, self._live, share)
-        self._losses.append(loss.detach())
+        self._losses.append(gradient.loss.clone())
 
     def weights(self, averaged: bool = False) -> Weights:
         """The model's parameters and buffers. Raises if training has left the finite numbers."""

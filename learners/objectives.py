@@ -72,7 +72,7 @@ def subtrajectory_balance(batch: Batch, penalty: Penalty = huber, decay: float =
     index = torch.arange(len(residual), device=residual.device)
     remaining = batch.offsets[1:][batch.trajectory] - index
     weight = (index[:span] < remaining[:, None]) * decay ** index[:span]
-    return (weight * penalty(stretches)).sum(dim=1) * (len(residual) / weight.sum())
+    return (weight * penalty(stretches)).sum(dim=1) * (batch.offsets[-1] / weight.sum())
 
 
 def backward_agreement(batch: Batch, penalty: Penalty = huber) -> Tensor:

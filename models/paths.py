@@ -34,6 +34,12 @@ class Paths:
     offsets: Tensor  # [B + 1]
     log_reward: Tensor  # [B]
     longest: int
+    padded: bool
+
+    @property
+    def is_step(self) -> Tensor:
+        """`[T]` false for padding."""
+        return torch.arange(len(self.state), device=self.state.device) < self.offsets[-1]
 
 
 def collate(
@@ -43,11 +49,15 @@ def collate(
     batch_size: int,
     device: torch.device,
     inflows: bool = False,
+    padded: bool = False,
 ) -> list[Paths]:
     """Cut a block into batches. The work is done for all of them at once.
 
     The block has a row for each state visited: `state`, the `action` taken there, and the
     backward action that would `undo` it. A stop that was the only choice is not made a step.
+
+    If `padded`, batches come in few shapes: each repeats its last state and its last step up to a
+    power of two. `offsets` leaves the repeats out.
     """
     states, actions, undo = block.rows["state"], block.rows["action"], block.rows["undo"]
     last = block.offsets[1:] - 1
@@ -100,16 +110,32 @@ def collate(
         ("backward_mask", "backward_edge", "in_edges", "in_mask"), [None] * n_batches
     )
     local = [offsets[a : b + 1] - offsets[a] for a, b in pairwise(bounds)]
-    for arrays, cuts in (
-        (per_state, state_bounds),
-        (per_step, offsets[bounds]),
-        ({"log_reward": log_reward}, bounds),
-        ({"offsets": np.concatenate(local)}, bounds + np.arange(n_batches + 1)),
-    ):
-        sizes = np.diff(cuts).tolist()
-        columns |= {name: as_tensor(array, device).split(sizes) for name, array in arrays.items()}
-    columns["longest"] = np.maximum.reduceat(lengths, bounds[:-1]).tolist()
+    columns |= _cut(per_state, state_bounds, device, padded)
+    columns |= _cut(per_step, offsets[bounds], device, padded)
+    columns |= _cut({"log_reward": log_reward}, bounds, device)
+    columns |= _cut({"offsets": np.concatenate(local)}, bounds + np.arange(n_batches + 1), device)
+    longest = np.maximum.reduceat(lengths, bounds[:-1]).tolist()
+    columns["longest"] = [_round_up(max(longest))] * n_batches if padded else longest
+    columns["padded"] = [padded] * n_batches
     return [Paths(**{name: parts[i] for name, parts in columns.items()}) for i in range(n_batches)]
+
+
+def _cut(
+    arrays: dict[str, Array], cuts: Array, device: torch.device, padded: bool = False
+) -> dict[str, tuple[Tensor, ...]]:
+    """Each array crosses to the device whole, and is cut there."""
+    sizes = np.diff(cuts).tolist()
+    if not padded:
+        return {name: as_tensor(array, device).split(sizes) for name, array in arrays.items()}
+    edges = as_tensor(cuts[:, None], device)
+    within = torch.arange(_round_up(max(sizes)), device=device)
+    rows = torch.minimum(edges[:-1] + within, edges[1:] - 1)
+    return {name: as_tensor(array, device)[rows].unbind() for name, array in arrays.items()}
+
+
+def _round_up(n: int) -> int:
+    """The least power of two above n."""
+    return 1 << n.bit_length()
 
 
 def final_states(block: Block) -> Array:

@@ -74,6 +74,9 @@ class Policy(nn.Module):
                 outputs["backward"] if self._learns_backward(outputs) else log_pf.new_zeros(1, 1)
             )
             log_pb = masked_log_softmax(logits, paths.backward_mask).take(paths.backward_edge)
+        if paths.padded:  # so that totals over trajectories leave the padding out
+            is_step = paths.is_step
+            log_pf, log_pb = log_pf * is_step, log_pb * is_step
         if "log_flow" in outputs:
             state_log_flow = outputs["log_flow"] + self.log_flow_offset
         else:

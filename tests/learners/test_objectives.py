@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -47,6 +48,26 @@ def test_huber_caps_its_slope_later_for_what_is_sampled_too_rarely():
     (loss := huber(residual)).sum().backward()
     assert loss.tolist() == [32.5, 2.0, 0.125, 8.5]
     assert residual.grad.tolist() == [-5.0, -2.0, 0.5, 1.0]
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+@pytest.mark.parametrize("name", ["grid", "sequences", "graph0"])
+def test_padding_changes_no_loss_and_no_update(name, objective):
+    env = SMALL[name]
+    block, _ = random_paths(env)
+    block = block.with_items(log_score=np.resize([-1, 0, 1, -np.inf], len(block)))
+    workflow = GFlowNet(env=env, objective=objective, optimizer=torch.optim.SGD, lr=0.01)
+    plain, padded = (
+        replace(workflow.learner(survey(env), 0, "cpu"), recorded=recorded)
+        for recorded in (False, True)
+    )
+    for learner in (plain, padded):
+        for batch_size in (16, 1):
+            for batch in learner.batches(block, batch_size, spent=0.0):
+                learner.update(batch)
+    assert padded.metrics()["loss"] == pytest.approx(plain.metrics()["loss"], rel=1e-4)
+    for name, array in plain.weights().items():
+        assert padded.weights()[name] == pytest.approx(array, abs=1e-4)
 
 
 @pytest.mark.parametrize("optimizer", ["soap", "adam"])
