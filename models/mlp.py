@@ -20,22 +20,24 @@ LOOKUP_LEVELS, LOOKUP_LEVELS_WITH_GRADIENTS = 8, 64
 class MLP(nn.Module):
     """One ReLU trunk for the forward logits, the backward logits and the log flow.
 
-    With `mixed`, the trunk computes in bfloat16 if the CPU has instructions for it and the inputs
-    are one-hot, which it holds exactly. The weights and the head stay float32.
+    With `mixed`, the trunk computes in bfloat16 if the device has instructions for it and the
+    inputs are one-hot, which it holds exactly. The weights and the head stay float32.
     """
 
     def __init__(self, shape: Shape, hidden: Sequence[int], mixed: bool = False) -> None:
         super().__init__()
         self.levels = shape.levels
         self.outputs = [shape.forward_actions, shape.backward_actions, 1]
-        self.mixed = mixed and bool(self.levels) and _has_bfloat16()
+        self.mixed = mixed and bool(self.levels)
         self.trunk = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise([shape.inputs, *hidden]))
         self.head = nn.Linear(hidden[-1], sum(self.outputs))
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
         n, full = len(features), self.head.weight.dtype
         large = n >= FAST_PATH_ROWS and features.is_cpu and full == torch.float32
-        dtype = torch.bfloat16 if large and self.mixed else full
+        worth_casting = large or (features.is_cuda and torch.is_grad_enabled())
+        mixed = self.mixed and worth_casting and _has_bfloat16(features.device)
+        dtype = torch.bfloat16 if mixed else full
         layers = cast(list[nn.Linear], list(self.trunk))
         x = F.pad(features, (0, 0, 0, _bucket(n) - n)) if large else features
         most = LOOKUP_LEVELS_WITH_GRADIENTS if torch.is_grad_enabled() else LOOKUP_LEVELS
@@ -44,7 +46,7 @@ class MLP(nn.Module):
         elif self.levels:
             one_hot = torch.eye(self.levels, dtype=dtype, device=x.device)
             x = one_hot.index_select(0, x.flatten()).view(len(x), -1)
-        x = x.to_mkldnn() if large and not self.mixed and _mkl_is_slow() else x.to(dtype)
+        x = x.to_mkldnn() if large and not mixed and _mkl_is_slow() else x.to(dtype)
         for layer in layers:
             x = F.linear(x, layer.weight.to(dtype), layer.bias.to(dtype)).relu_()
         # With so few outputs, both this product and the softmax are faster transposed.
@@ -66,7 +68,9 @@ def _bucket(n: int) -> int:
 
 
 @cache
-def _has_bfloat16() -> bool:
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     native = torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.backends.mkldnn.is_available() and bool(native)
 
