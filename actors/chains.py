@@ -35,12 +35,8 @@ class ChainSampler:
     @torch.no_grad()
     def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
         """One item: the loaded job's outcome."""
-        job, began, compiling = self._job, time.perf_counter(), self._compiler.seconds
-        outcome = self._advance(job, self._stepper(job.tuning, job.compile))
-        paused = self._compiler.seconds - compiling
-        outcome = replace(
-            outcome, seconds=time.perf_counter() - began - paused, compile_seconds=paused
-        )
+        job = self._job
+        outcome = self._advance(job, self._stepper(job.tuning, job.compile, unroll=not job.warming))
         return Block({"outcome": np.array([outcome]), "length": np.zeros(1, int)}, {}), []
 
     @torch.no_grad()
@@ -52,9 +48,9 @@ class ChainSampler:
         """Why compiling failed, if it did."""
         return self._compiler.obstacle
 
-    def _stepper(self, tuning: Tuning, compile: bool) -> Stepper:
+    def _stepper(self, tuning: Tuning, compile: bool, unroll: bool = False) -> Stepper:
         call = self._compiler if compile else kernels.eagerly
-        return Stepper(self.density, tuning, self._generator, self._rng, call)
+        return Stepper(self.density, tuning, self._generator, self._rng, call, unroll)
 
     def _advance(self, job: Job, stepper: Stepper) -> Outcome:
         n, rungs = job.chains.size.shape
@@ -65,6 +61,7 @@ class ChainSampler:
         path = stepper.path(job.tuning.beta.repeat(n) if rungs > 1 else None)
         state, step, ladder = stepper.start(path, z), size[:, None] * stretch, Ladder(from_top, n)
         goal, recorder = KERNELS[job.tuning.kernel].acceptance, Recorder(job, path)
+        began, compiling = time.perf_counter(), self._compiler.seconds
         for t in job.steps:
             state, log_ratio = stepper.step(path, state, step)
             if job.gain:
@@ -73,9 +70,11 @@ class ChainSampler:
             if rungs > 1:
                 state = ladder.swap(stepper, path, state, t)
             recorder.add(t, state, log_ratio)
-        self.density.require_supported(path.x(state.z[:n]))
-
         counts, seen, draws = recorder.finish()
+        paused = self._compiler.seconds - compiling
+        seconds = time.perf_counter() - began - paused
+
+        self.density.require_supported(path.x(state.z[:n]))
         moved = state.z, size, stretch, ladder.from_top
         chains = Chains(
             *(a.unflatten(0, (rungs, n)).transpose(0, 1).numpy(force=True) for a in moved)
@@ -84,7 +83,9 @@ class ChainSampler:
             self._rounding(stepper, chains.z[:, 0]).numpy(force=True) if job.warming else None
         )
         counts["trips"] = ladder.trips()
-        return Outcome(job.number, chains, counts, ladder.refusal(), seen, rounding, draws)
+        return Outcome(
+            job.number, chains, counts, ladder.refusal(), seen, rounding, draws, seconds, paused
+        )
 
     def _rounding(self, stepper: Stepper, z: Array) -> Tensor:
         """The error of log p in float32, at each point."""

@@ -32,7 +32,7 @@ class Compiler:
         if self.obstacle:
             return function(*args)
         flat = _flatten(args)
-        key = (function, flat[-1].dtype, *[tensor.shape for tensor in flat])
+        key = (function, flat[0].dtype, *[tensor.shape for tensor in flat])
         if known := self._compiled.get(key):
             with suppress(torch.linalg.LinAlgError):  # eagerly, only the rows that raise are lost
                 return _unflatten(known[0](*flat), like=known[1])

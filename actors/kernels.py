@@ -82,11 +82,15 @@ def hmc(
     u: Tensor,
     leaps: int,
     call: Call = eagerly,
+    unroll: bool = False,
 ) -> Move:
-    """Hamiltonian Monte Carlo (Duane et al. 1987). `leaps` varies, so `call` gets the pieces."""
-    end, momentum = state, noise
-    for _ in range(leaps):
-        end, momentum = call(leapfrog, path, end, step, momentum)
+    """Hamiltonian Monte Carlo (Duane et al. 1987).
+
+    `leaps` varies, so `call` gets pieces of the trajectory. Unrolled, they are fewer and larger.
+    """
+    end, momentum, (threes, ones) = state, noise, divmod(leaps, 3) if unroll else (0, leaps)
+    for piece in [_three_leaps] * threes + [leapfrog] * ones:
+        end, momentum = call(piece, path, end, step, momentum)
     move: Move = call(_end_trajectory, path, state, end, noise, momentum, u)
     return move
 
@@ -129,6 +133,12 @@ def swap(path: Path, state: State, partner: Tensor, u: Tensor) -> tuple[State, T
     log_ratio = (path.beta - path.beta[partner]) * (gap[partner] - gap)
     source = torch.where(metropolis_test(log_ratio, u)[own.minimum(partner)], partner, own)
     return State(*(part[source] for part in state)), log_ratio, source
+
+
+def _three_leaps(path: Path, state: State, step: Tensor, momentum: Tensor) -> Move:
+    for _ in range(3):
+        state, momentum = leapfrog(path, state, step, momentum)
+    return state, momentum
 
 
 def _end_trajectory(

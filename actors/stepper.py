@@ -1,6 +1,8 @@
 """Gives the kernel that a tuning names its random numbers."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,6 @@ from .compiler import by_column
 from .kernels import Call, Move
 from .path import Path, State
 
-WITH_NOISE = {"rwmh": kernels.random_walk, "mala": kernels.mala, "ula": kernels.unadjusted_langevin}
 JITTER_ROWS = 64
 
 
@@ -26,6 +27,7 @@ class Stepper:
     """For a GPU; it also names the device."""
     rng: np.random.Generator
     call: Call = kernels.eagerly
+    unroll: bool = False
     _jitters: list[Tensor] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -65,21 +67,25 @@ class Stepper:
                 state, log_chance = call(kernels.gibbs, path, state, sites == site, self.uniform(n))
                 total += log_chance.exp()
             move = state, (total / d).log()
+        elif kernel == "hmc":
+            step, noise = call(_prepare, state.z, size, self._jitter(n), self._bits(n, d))
+            fewest, most = self.tuning.leaps
+            leaps = fewest + int(self.rng.random() * (most + 1 - fewest))
+            move = kernels.hmc(path, state, step, noise, self.uniform(n), leaps, call, self.unroll)
         else:
-            inputs = path, state, size * self._jitter(n), self.normal(n, d), self.uniform(n)
-            if kernel == "hmc":
-                leaps = int(self.rng.integers(*self.tuning.leaps, endpoint=True))
-                return kernels.hmc(*inputs, leaps, call)
-            move = call(WITH_NOISE[kernel], *inputs)
+            randomness = self._jitter(n), self._bits(n, d), self.uniform(n)
+            move = call(IN_ONE_CALL[kernel], path, state, size, *randomness)
         return move
 
     def normal(self, n: int, d: int) -> Tensor:
-        """With float32's resolution. Compiled, this is twice as fast as `torch.randn`."""
+        return _box_muller(self._bits(n, d))[:, :d].to(self.dtype)
+
+    def _bits(self, n: int, d: int) -> Tensor:
+        shape = 2, (d + 1) // 2, n
         if self.device.type != "cpu":
-            return torch.randn(d, n, generator=self.generator, device=self.device).T.to(self.dtype)
-        bits = self.rng.bit_generator.random_raw(((d + 1) // 2, n)).view(np.int32)
-        normal: Tensor = self.call(_box_muller, torch.from_numpy(bits.reshape(2, -1, n)))[0]
-        return normal[:, :d].to(self.dtype)
+            return torch.randint(2**24, shape, generator=self.generator, device=self.device)
+        bits = self.rng.bit_generator.random_raw(shape[1:])
+        return torch.from_numpy(bits.view(np.int32).reshape(shape))
 
     def uniform(self, *shape: int) -> Tensor:
         if self.device.type != "cpu":
@@ -93,8 +99,25 @@ class Stepper:
         return self._jitters.pop()
 
 
-def _box_muller(bits: Tensor) -> tuple[Tensor]:
-    """From [2, d / 2, n] random integers to [n, d] standard normals."""
+def _box_muller(bits: Tensor) -> Tensor:
+    """From [2, d/2, n] random integers to [n, d] normals. Compiled, it is twice as fast as randn."""
     u, v = (bits & 0xFFFFFF).float() * 2.0**-24
     radius, angle = (-2 * (1 - u).log()).sqrt(), 2 * torch.pi * v
-    return (torch.cat([radius * angle.cos(), radius * angle.sin()]).T,)
+    return torch.cat([radius * angle.cos(), radius * angle.sin()]).T
+
+
+def _prepare(z: Tensor, size: Tensor, jitter: Tensor, bits: Tensor) -> tuple[Tensor, Tensor]:
+    return size * jitter, _box_muller(bits)[:, : z.shape[1]].to(z)
+
+
+def _prepared(
+    kernel: Call, path: Path, state: State, size: Tensor, jitter: Tensor, bits: Tensor, u: Tensor
+) -> Any:
+    return kernel(path, state, *_prepare(state.z, size, jitter, bits), u)
+
+
+IN_ONE_CALL = {
+    "rwmh": partial(_prepared, kernels.random_walk),
+    "mala": partial(_prepared, kernels.mala),
+    "ula": partial(_prepared, kernels.unadjusted_langevin),
+}

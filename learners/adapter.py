@@ -54,7 +54,7 @@ class Adapter:
         self._refusal: Any = 0
         self._worked: Any = Counter()
         self._recent: Counter[str] = Counter()
-        self._done, self._spent = 0, 0.0
+        self._done, self._spent, self._long_run = 0, 0.0, False
         self._call_seconds = math.inf if schedule.timed else UNTIMED_CALL_SECONDS
 
     def weights(self, averaged: bool = False) -> Any:
@@ -183,10 +183,9 @@ class Adapter:
     def _worth_compiling(self) -> bool:
         if self.schedule.compile is not None:
             return self.schedule.compile
-        sampling = self.warmup.stage == "sample"
-        if self._worked.total() + self._seconds_ahead() < COMPILE_SECONDS:
-            return False
-        return sampling or self._worked[self._variant()] >= VARIANT_SECONDS
+        self._long_run |= self._worked.total() + self._seconds_ahead() >= COMPILE_SECONDS
+        lasting = self.warmup.stage == "sample" or self._worked[self._variant()] >= VARIANT_SECONDS
+        return self._long_run and lasting
 
     def _make_room(self, done: int, steps: int) -> tuple[int, int]:
         """Thin as far as this round needs, and ahead of time for the rest: the steps and stride."""
@@ -196,8 +195,9 @@ class Adapter:
             )
             self.draws = Draws(like, self.schedule.max_bytes)
         expected = self.schedule.steps or 0
-        if self.schedule.seconds:
-            expected = done + int(self._seconds_ahead() / self._step_seconds() / 2)
+        if self.schedule.seconds:  # a first stride may be any, but a later one must double
+            margin = 0.5 if len(self.draws.kept) else 1.1
+            expected = done + int(margin * self._seconds_ahead() / self._step_seconds())
         self.draws.make_room(max(expected, done + 1))
         steps = min(steps, self.draws.thin * math.ceil(self.draws.capacity / 8))
         self.draws.make_room(done + steps)
@@ -206,7 +206,10 @@ class Adapter:
     def _preview(self) -> dict[str, Any]:
         if self.draws is None or not (kept := by_chain(self.draws.kept)).size:
             return {}
-        most = max(PREVIEW_DRAWS, PREVIEW_VALUES // kept[:, 0].size)
+        if not self.schedule.open_ended:  # nothing hangs on it, so a few chains will do
+            kept = kept[: max(4, PREVIEW_VALUES // 8 // PREVIEW_DRAWS // kept.shape[2])]
+        values = PREVIEW_VALUES if self.schedule.open_ended else 0
+        most = max(PREVIEW_DRAWS, values // kept[:, 0].size)
         stride = max(1, kept.shape[1] // most)
         full = kept.shape[1] >= min(most, self.draws.capacity // 2)
         return {

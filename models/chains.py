@@ -110,5 +110,5 @@ class Outcome:
     seen: Seen | None
     rounding: Array | None  # [C] in warm-up, the error of log p in float32
     draws: Array | None  # [draw, column, C] with log p as the last column
-    seconds: float = 0.0
-    compile_seconds: float = 0.0
+    seconds: float
+    compile_seconds: float

@@ -81,8 +81,8 @@ class GFlowNet(Workflow):
     hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
     """Widths of the default network's hidden layers."""
     precision: Literal["mixed", "float32"] = "mixed"
-    """`mixed` trains the default network's hidden layers in bfloat16 on CPUs that have it. The
-    finished model always evaluates and samples in float32."""
+    """`mixed` trains the default network's hidden layers in bfloat16 on CPUs and GPUs that have it.
+    The finished model always evaluates and samples in float32."""
     network: Code | None = None
     """Your own network: a function from a `Shape` to a module with named outputs."""
     optimizer: OptimizerSetting = "soap"
@@ -158,6 +158,7 @@ class GFlowNet(Workflow):
             target=Target(shape.log_states, anneal_steps),
             inflows=self.objective_kind(shape) == "fm" or hasattr(self.objective, "reads_inflow"),
             is_trajectory_balance=self.objective_kind(shape) == "tb",
+            recorded=device.startswith("cuda") and not (self.network or callable(self.objective)),
         )
 
     def objective_kind(self, shape: Shape) -> str:

@@ -19,8 +19,8 @@ GOOD_ERROR = 0.005
 SHARE_OF_CALLS, FREE_CALLS = 0.15, 2000
 """Of the target, for each actor. The allowance is never more than the run itself made."""
 GOOD_VARIANCE = 1.0
-"""Annealing gets four times as many levels while one path's variance is above this."""
-MOST_PATHS, MOST_BATCHES = 100_000, 200
+"""Annealing gets four times the levels while one path's variance is above this."""
+MOST_BATCHES = 400
 COMPILED_CALLS = 100
 
 
@@ -40,25 +40,17 @@ class Evidence:
         self._tuning, chains = Tuning(**warmup["tuning"]), Chains(**warmup["chains"])
         self._steps = chains.size[0, :, None] * chains.stretch[0]
         left = max(SHARE_OF_CALLS * totals["calls"], min(totals["calls"], FREE_CALLS))
-        levels, batches = 1, []
+        levels = 1
+        batches: list[Array] = []
         while True:
             cost = 1 + (levels - 1) * self._tuning.calls_per_step()
             batches.append(self._anneal(levels, totals["compiled"] > 0 and cost > COMPILED_CALLS))
             up, down = np.concatenate(batches, axis=1)
             left, error = left - cost, bridge_estimate(up, down)[1]
-            poor = len(up) * error**2 > GOOD_VARIANCE
-            if (
-                poor
-                and len(batches) == 1
-                and 4 * (4 * levels * self._tuning.calls_per_step()) < left
-            ):
+            poor = len(batches) == 1 and len(up) * error**2 > GOOD_VARIANCE
+            if poor and 4 * (4 * levels * self._tuning.calls_per_step()) < left:
                 levels, batches = 4 * levels, []
-            elif (
-                error < GOOD_ERROR
-                or left < cost
-                or len(up) >= MOST_PATHS
-                or len(batches) >= MOST_BATCHES
-            ):
+            elif error < GOOD_ERROR or left < cost or len(batches) >= MOST_BATCHES:
                 break
         log_z, error = bridge_estimate(up, down, ess)
         return {"log_z": log_z, "log_z_se": error, "log_z_paths": len(up), "log_z_levels": levels}

@@ -16,6 +16,7 @@ from ...envs.density import Density
 from ...envs.params import column_names
 from ...envs.starts import find_starts
 from ...learners.adapter import Adapter, Schedule
+from ...learners.agreement import arviz
 from ...learners.draws import by_chain
 from ...learners.warmup import LEAN_ROWS, LONG_TRIAL_STEPS, Wishes
 from ...models.chains import Tuning
@@ -133,6 +134,7 @@ class MCMCSupervisor:
         generator = torch.Generator().manual_seed(options.seed)
         n = 1 if saved else max(wishes.rows, workflow.chains or 1)
         starts = find_starts(self._density, n, generator, self._init).numpy()
+        arviz()  # imports it while the actors start
         crew.ready()
         crew.trainer.submit("ask", "begin", wishes, schedule, starts)()
         return Setup(
