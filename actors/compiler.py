@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..envs.density import LinAlgError
 from .path import Path, State
 from .rewrites import OPTIONS, REWRITES
 
@@ -34,7 +35,7 @@ class Compiler:
         flat = _flatten(args)
         key = (function, flat[0].dtype, *[tensor.shape for tensor in flat])
         if known := self._compiled.get(key):
-            with suppress(torch.linalg.LinAlgError):  # eagerly, only the rows that raise are lost
+            with suppress(LinAlgError):  # eagerly, only the rows that raise are lost
                 return _unflatten(known[0](*flat), like=known[1])
         result = function(*args)  # before tracing, so that the target fills any caches of its own
         if not known and (compiled := self._compile(function, args)):

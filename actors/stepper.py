@@ -100,7 +100,7 @@ class Stepper:
 
 
 def _box_muller(bits: Tensor) -> Tensor:
-    """From [2, d/2, n] random integers to [n, d] normals. Compiled, it is twice as fast as randn."""
+    """From [2, d/2, n] random integers to [n, d] normals. Compiled, it outruns `randn`."""
     u, v = (bits & 0xFFFFFF).float() * 2.0**-24
     radius, angle = (-2 * (1 - u).log()).sqrt(), 2 * torch.pi * v
     return torch.cat([radius * angle.cos(), radius * angle.sin()]).T

@@ -24,8 +24,9 @@ class Ladder:
 
     def swap(self, stepper: Stepper, path: Path, state: State, t: int) -> State:
         given = self._partners[t % 2], self._ends, *self._tally, stepper.uniform(len(state.z))
-        state, *self._tally = stepper.call(_swap_and_tally, path, state, *given)
-        return state
+        swapped: State
+        swapped, *self._tally = stepper.call(_swap_and_tally, path, state, *given)
+        return swapped
 
     @property
     def from_top(self) -> Tensor:

@@ -8,19 +8,18 @@ import os
 import platform
 import sys
 import tempfile
-import threading
 import time
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import psutil
+import mcmc
 import torch
+from common import SEEDS, data, spread, table, watching_memory
 from trials import PEER_VERSIONS, Point, exact_target, first_within, our_points, ours, peer_points
 
 from headrace.envs import Env, HyperGrid, Sequences
@@ -28,7 +27,6 @@ from headrace.workflows import GFlowNet
 from headrace.workflows.config import read_config
 from headrace.workflows.kinds import parse
 
-SEEDS = (0, 1, 2)
 GRID = HyperGrid(dim=4, side=20, r0=1e-3)
 
 
@@ -178,49 +176,22 @@ def slow_reward() -> None:
 def memory() -> None:
     """Summed PSS of the driver and all of Ray during 10 minutes on the 20⁴ grid, with one actor."""
     peaks: dict[int, float] = defaultdict(float)
-    began, finished, me = time.monotonic(), threading.Event(), psutil.Process()
-
-    def watch() -> None:
-        while not finished.wait(5):
-            total = 0
-            for process in [me, *me.children(recursive=True)]:
-                try:
-                    total += process.memory_full_info().pss
-                except psutil.Error:
-                    continue
-            minute = int(time.monotonic() - began) // 60
-            peaks[minute] = max(peaks[minute], total / 1e9)
-
-    threading.Thread(target=watch, daemon=True).start()
-    ours(GFlowNet(env=GRID), seconds=600, actors=1)
-    finished.set()
+    with watching_memory(every=5) as readings:
+        ours(GFlowNet(env=GRID), seconds=600, actors=1)
+    for seconds, gb in readings:
+        peaks[int(seconds) // 60] = max(peaks[int(seconds) // 60], gb)
     table(
         ["minute", *(str(m + 1) for m in peaks)],
         [["peak, GB", *(f"{gb:.2f}" for gb in peaks.values())]],
     )
 
 
-def data(name: str) -> Path:
-    if "HEADRACE_DATA" not in os.environ:
-        raise FileNotFoundError("HEADRACE_DATA is not set")
-    return Path(os.environ["HEADRACE_DATA"], name)
-
-
 def preset(name: str, path: Path) -> Env:
     return parse(read_config(name, [f"env.table={path}"]))[0].env
 
 
-def spread(values: list[float], form: str) -> str:
-    """The median, then the least and the greatest."""
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def table(header: list[str], rows: Iterable[list[str]]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(row), "|", flush=True)
-
-
 BENCHMARKS = [memory, same_work, grid_quality, tfbind8, other_grids, gb1, slow_reward]
+BENCHMARKS += [mcmc.mcmc_speed, mcmc.mcmc_steps, mcmc.mcmc_answers, mcmc.mcmc_scaling]
 
 if __name__ == "__main__":
     known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

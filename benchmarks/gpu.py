@@ -11,7 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from typing import Any
 
-from compare import GRID, spread, table
+from common import spread, table
+from compare import GRID
 from trials import exact_target, ours
 
 from headrace.workflows import GFlowNet

@@ -30,6 +30,7 @@ __all__ = [
     "Sequences",
     "Shape",
     "StateSpace",
+    "Target",
     "check_env",
     "survey",
 ]

@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_map_only
 from .errors import HeadraceError, InputError, own_traceback
 from .params import Layout, Param
 
-UNDEFINED = (ValueError, ArithmeticError, torch.linalg.LinAlgError)
+LinAlgError: type[RuntimeError] = torch.linalg.LinAlgError  # type: ignore[attr-defined]
+UNDEFINED = (ValueError, ArithmeticError, LinAlgError)
 """What a target raises at a point where it has no value."""
 
 
@@ -43,7 +44,7 @@ class Density:
     """Whether float64 goes in and comes out."""
 
     @classmethod
-    def of(cls, target: Callable[[Tensor], Tensor], dim: int, **how: bool) -> "Density":
+    def of(cls, target: Callable[[Tensor], Tensor], dim: int, **how: Any) -> "Density":
         """For a batched function or module of `[n, dim]` tensors."""
         return cls(target, Layout({"x": Param((dim,))}), **how)
 
@@ -51,7 +52,8 @@ class Density:
         """log p with the constraints' Jacobian, in the type of `x`; NaN where it is undefined."""
         try:
             with validating(False):
-                return self.call(x).to(x)
+                log_p: Tensor = self.call(x)
+            return log_p.to(x)
         except UNDEFINED:
             if type(x) is not Tensor:  # it is being traced
                 raise

@@ -1,5 +1,6 @@
 """Finds how to call a target, and refuses one that would give wrong draws."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -55,7 +56,7 @@ def _callable_form(density: Density, x: Tensor) -> Density:
     undefined = []
     for form in _forms(density):
         try:
-            with torch.no_grad(), validating(False):
+            with torch.no_grad(), validating(False), warnings.catch_warnings(action="ignore"):
                 result = form.call(x)
         except Exception as error:
             errors[form.numpy] = error
@@ -71,8 +72,8 @@ def _callable_form(density: Density, x: Tensor) -> Density:
             if form(scatter(form, 64, torch.Generator(), 3.0)).isfinite().any():
                 return form
     takes = "a dict of tensors" if density.named else f"a tensor of shape {tuple(x.shape)}"
-    error = errors.get(False) or errors[True]
-    raise InputError(f"Given {takes}, the target raised:\n\n{own_traceback(error)}") from error
+    cause = errors.get(False) or errors[True]
+    raise InputError(f"Given {takes}, the target raised:\n\n{own_traceback(cause)}") from cause
 
 
 def _require_one_value_each(density: Density, result: Any, x: Tensor) -> None:

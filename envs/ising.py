@@ -61,4 +61,4 @@ class Ising(Target):
         return float(total) - math.log(2) + n * n / 2 * math.log(2 * math.sinh(2 * beta))
 
     def _spins(self, x: Tensor) -> Tensor:
-        return (2 * x - 1).unflatten(1, (self.side, self.side))
+        return (2 * x - 1).reshape(len(x), self.side, self.side)

@@ -42,6 +42,10 @@ def is_allowed(density: Density, columns: Tensor) -> Tensor:
     """Which points meet their constraints."""
     if density.binary:
         return ((columns == 0) | (columns == 1)).all(dim=1)
+    return _meet(density, columns) | _meet(density, columns.float())  # as draws may be rounded
+
+
+def _meet(density: Density, columns: Tensor) -> Tensor:
     values = by_name(density.layout.shapes, columns)
     checks = [p.constraint.check(values[name]) for name, p in density.layout.params.items()]
     return torch.cat([check.reshape(len(columns), -1) for check in checks], dim=1).all(dim=1)

@@ -78,7 +78,7 @@ class ManyWell(Target):
     """Coordinates. The even ones are the double wells."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        wells, rest = x.unflatten(1, (-1, 2)).unbind(dim=2)
+        wells, rest = x.reshape(len(x), -1, 2).unbind(dim=2)
         return (-(wells**4) + 6 * wells**2 + wells / 2 - rest**2 / 2).sum(dim=1)
 
     @property

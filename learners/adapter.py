@@ -19,7 +19,7 @@ from .warmup import Warmup, Wishes
 ROUND_SECONDS, FIRST_ROUND_CALLS, MOST_ROUND_STEPS = 0.4, 8, 4096
 UNTIMED_CALL_SECONDS = 3e-4
 """Stands in for the measured time of a call where a seed must repeat exactly."""
-WARMUP_SHARE = 0.4
+WARMUP_SHARE, RESTART_SHARE, RESTART_STEPS = 0.4, 0.3, 2048
 COMPILE_SECONDS, VARIANT_SECONDS = 5.0, 0.15
 """A first compilation takes about this long, so it waits for a run that has lasted, or will last,
 as long. Further ones are cheaper, and serve each stage of warm-up that is not over at once."""
@@ -53,7 +53,7 @@ class Adapter:
         self._seen: list[Seen] = []
         self._refusal: Any = 0
         self._worked: Any = Counter()
-        self._recent: Counter[str] = Counter()
+        self._recent: Any = Counter()
         self._done, self._spent, self._long_run = 0, 0.0, False
         self._call_seconds = math.inf if schedule.timed else UNTIMED_CALL_SECONDS
 
@@ -63,6 +63,7 @@ class Adapter:
             return self._preview()
         warmup, self._dealt = self.warmup, time.perf_counter()
         warming, steps = warmup.stage != "sample", self._round_steps()
+        last: float
         if warming:
             snapshots = SEARCH_SNAPSHOTS if warmup.stage == "search" else SNAPSHOTS
             first, last, thin = self._done, warmup.steps, warmup.steps // snapshots
@@ -102,6 +103,11 @@ class Adapter:
         if draws := [outcome.draws for outcome in batch if outcome.draws is not None]:
             assert self.draws
             self.draws.add(draws)
+        if self._starts_over(steps):
+            lost, kept = self.totals, ("calls", "warmup_steps")
+            self.draws, self.totals = None, Counter({name: lost[name] for name in kept})
+            self.totals.update(warmup_steps=lost["steps"])
+            return Credit(steps - lost["steps"], counts["moves"] - lost["moves"], paused)
         return Credit(steps, counts["moves"], paused)
 
     def metrics(self) -> dict[str, float | None]:
@@ -154,6 +160,17 @@ class Adapter:
         if spent > WARMUP_SHARE and warmup.stage != "sample":
             warmup.hurried = True
             warmup.finish()
+
+    def _starts_over(self, steps: int) -> bool:
+        """Asked each time that the draws double, while there is time for another warm-up."""
+        assert self.draws
+        total, kept = self.totals["steps"], self.draws.kept
+        doubled = total.bit_length() > (total - steps).bit_length()
+        in_time = self._worked.total() < RESTART_SHARE * (self.schedule.seconds or math.inf)
+        if not (doubled and in_time and total >= RESTART_STEPS and len(kept) >= 2 * SNAPSHOTS):
+            return False
+        recent = kept[np.linspace(len(kept) // 2, len(kept) - 1, SNAPSHOTS).astype(int)]
+        return self.warmup.reconsider(by_chain(recent).astype(float))
 
     def _step_seconds(self) -> float:
         return self._call_seconds * self.warmup.tuning.calls_per_step()

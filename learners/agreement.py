@@ -7,8 +7,9 @@ import numpy as np
 
 from ..envs.env import Array
 
-STRAY = 1.8
-"""A chain whose mean normal score is beyond this never left the outer 4% of the draws."""
+STRAY, LONG_CHAIN = 1.8, 1000
+"""A chain whose mean normal score is beyond this kept to the outer 4% of the draws. Each quarter of
+a long chain is judged alone."""
 WINDOW_RHAT = 1.1
 
 
@@ -39,12 +40,21 @@ def split_rhat(scores: Array) -> float:
 
 def strays(scores: Array) -> Array:
     """Which chains sit apart. One of hundreds hardly moves R-hat, yet may hold the main mode."""
-    return np.asarray(np.abs(scores.mean(axis=1)) > STRAY)
+    parts = np.array_split(scores, 4 if scores.shape[1] >= LONG_CHAIN else 1, axis=1)
+    return np.asarray(np.any([np.abs(part.mean(axis=1)) > STRAY for part in parts], axis=0))
+
+
+def cut_off(draws: Array) -> Array:
+    """Which chains lie beyond a gap that no chain has spanned, seen from the middle one."""
+    low, high = draws.min(axis=1), draws.max(axis=1)
+    order, group = low.argsort(), np.zeros(len(draws), dtype=int)
+    group[order[1:]] = np.cumsum(low[order[1:]] > np.maximum.accumulate(high[order])[:-1])
+    return np.asarray(group != group[order[len(order) // 2]])
 
 
 def disagreement(columns: Array) -> tuple[float, Array]:
     """For a window of warm-up [chain, snapshot, column]: a figure that is below 1 if the chains
-    cover the same ground, and which of them stray.
+    cover the same ground, and which of them are cut off.
 
     Modes may lie apart along no one column, so the direction in which the chains' first halves
     differ most is tested on their second halves.
@@ -60,7 +70,7 @@ def disagreement(columns: Array) -> tuple[float, Array]:
         scores, part = normal_scores(draws), snapshots / draws.shape[1]
         chance = 3 / (draws.shape[1] / 2) / np.sqrt(chains)
         excess = (split_rhat(scores) ** 2 - 1 - chance) / (WINDOW_RHAT**2 - 1) / part
-        worst, apart = max(worst, excess), apart | strays(scores)
+        worst, apart = max(worst, excess), apart | cut_off(scores)
     return worst, apart
 
 

@@ -19,7 +19,7 @@ from ..models.chains import KERNELS, Chains, Seen, Tuning
 from . import ladder, metric
 from .agreement import disagreement
 
-SEARCH_STEPS, TUNE_STEPS, FIRST_TRIAL_STEPS, LONG_TRIAL_STEPS = 16, 32, 64, 1024
+SEARCH_STEPS, TUNE_STEPS, FIRST_TRIAL_STEPS, LONG_TRIAL_STEPS = 16, 32, 64, 8192
 STRAY_STEPS = 256
 LEAN_ROWS = 256
 """For each actor, where chains mix slowly and so need length more than number."""
@@ -66,7 +66,9 @@ class Warmup:
     disagreement: float = np.inf
     """In the last trial."""
     strays: Array | None = None
-    """The chains that have strayed in every trial."""
+    """The chains that have been cut off in every trial."""
+    far: float = 0.0
+    """The longest axis that the last trial saw, outliers and all."""
     trips: float = 0.0
     """States that have come down from q to the target."""
     rounding: float = 0.0
@@ -126,7 +128,7 @@ class Warmup:
         elif self._tune(window, refusal) or self.windows >= MOST_TUNES:
             self._freeze()
             if self.rungs < (self.wishes.temperatures or 1):
-                self._temper(window)
+                self._temper(self.chains.z)
         if self.stage != "search" and not self.wishes.dtype:
             dtype = "float32" if self.rounding < FLOAT32_ERROR else "float64"
             self.tuning = replace(self.tuning, dtype=dtype)
@@ -146,6 +148,16 @@ class Warmup:
             self._freeze()
         self.stage, self.chains = "sample", self.chains[np.arange(self._wanted) % len(self.chains)]
 
+    def reconsider(self, draws: Array) -> bool:
+        """Turn to tempering if recent draws show what the trial did not: a mode found late."""
+        if self.rungs > 1 or self.wishes.temperatures or self.hurried or len(self.chains) < 2:
+            return False
+        if not (apart := disagreement(draws)[1]).any():
+            return False
+        self.strays = np.flatnonzero(apart)
+        self._temper(self.chains.z)
+        return True
+
     def reopen(self) -> None:
         """Go on with a warm-up that was cut short."""
         self.hurried, self.strays = False, None
@@ -158,8 +170,7 @@ class Warmup:
 
     @property
     def _wanted(self) -> int:
-        slow = self.rungs == 1 and self.trial_steps >= STRAY_STEPS and not self.hurried
-        return self.wishes.chains or min(len(self.chains), self.wishes.lean_rows if slow else 2**31)
+        return self.wishes.chains or len(self.chains)
 
     def _count(self, rungs: int) -> int:
         """Chains to warm up. More than were asked for cost little, and find more modes."""
@@ -176,7 +187,7 @@ class Warmup:
         """Give each chain its own scales, until few are still climbing."""
         grad_variance = window.grad.var(axis=1) if window.grad.size else np.zeros(1)
         found = metric.scales(window.z.var(axis=1), grad_variance)[:, None]
-        moved = (found > 0).all(axis=2) & np.isfinite(found).all(axis=2)
+        moved = np.asarray(((found > 0) & np.isfinite(found)).all(axis=2))
         before, d = self.chains, window.z.shape[2]
         stretch = np.where(moved[..., None], found, before.stretch)
         size = np.where(moved, 0.5 * d**-0.25, before.size)
@@ -230,6 +241,7 @@ class Warmup:
             change = np.ones(z.shape[1])  # the step sizes belong to the present matrix
         change = self._reframe(window.z, change)
         longest = metric.longest_axis(metric.undo(z, change))
+        longest = np.clip(self.far, longest, 4 * longest)
         shortest = 1 / metric.longest_axis(metric.apply(grad, change.T))
         factor = self._set_leaps(longest, shortest, MOST_LEAPS if last else TUNE_LEAPS)
         if last and self.gain and self.wishes.kernel == "hmc":
@@ -292,11 +304,11 @@ class Warmup:
     def _judge(self, window: Seen, refusal: Array, spent: float) -> None:
         columns = np.concatenate([window.z, window.log_p[..., None]], axis=2)
         before, (self.disagreement, apart) = self.disagreement, disagreement(columns)
-        # A chain in a far tail strays for a while; one in another mode strays in every trial.
+        # A chain in a far tail is cut off for a while; one in another mode, in every trial.
         self.strays = (
             np.flatnonzero(apart) if self.strays is None else self.strays[apart[self.strays]]
         )
-        stuck = self.disagreement > max(1, 0.7 * before)
+        stuck = self.disagreement > max(1, 0.8 * before)
         stuck = self.rungs == 1 and (
             stuck or (len(self.strays) > 0 and self.trial_steps >= STRAY_STEPS)
         )
@@ -307,26 +319,33 @@ class Warmup:
         elif may_temper and (
             stuck or last or spent > TEMPER_BY or self.trial_steps >= LONG_TRIAL_STEPS
         ):
-            self._temper(window)
+            self._temper(window.z)
         elif stuck or last:
             self.finish()
         else:
-            self.trial_steps *= 2
-            self._enter("tune")
-            if self.rungs == 1:
-                self.tuning = replace(self.tuning, jitter=np.ones(1))
-            self._tune(window, refusal)
+            self._retry(window, refusal)
 
-    def _temper(self, window: Seen) -> None:
+    def _retry(self, window: Seen, refusal: Array) -> None:
+        """Tune again for a longer trial. Slow chains get longer trajectories, and become fewer."""
+        self.trial_steps *= 2
+        self._enter("tune")
+        if self.rungs == 1:
+            self.tuning = replace(self.tuning, jitter=np.ones(1))
+            own = window.z - window.z.mean(axis=1, keepdims=True)
+            self.far = metric.longest_axis(own.reshape(-1, own.shape[2]))
+        self._tune(window, refusal)
+        if self.trial_steps > STRAY_STEPS and self.rungs == 1:
+            self.chains = self.chains[: max(self.wishes.lean_rows, self.wishes.chains or 0)]
+
+    def _temper(self, z: Array) -> None:
         rungs, lowest = self.wishes.temperatures or ladder.FIRST_RUNGS, 0.1
         if not self._binary:
-            d, rows = window.z.shape[2], window.z - window.z.mean(axis=(0, 1))
+            d, rows = z.shape[2], z - z.mean(axis=(0, 1))
             dense = self.wishes.mass == "auto" and metric.is_correlated(rows.reshape(-1, d))
-            if self.wishes.temperatures:  # tuning has moved the frame since these snapshots
-                window = window._replace(z=self.chains.z)
-            self._reframe(window.z, np.eye(d) if dense else np.ones(d), cover=True)
+            self._reframe(z, np.eye(d) if dense else np.ones(d), cover=True)
             lowest = min(lowest, self.tuning.reference.max() ** -2)
-        rarest_first = np.argsort(~np.isin(np.arange(len(self.chains)), self.strays), kind="stable")
+        rare = np.isin(np.arange(len(self.chains)), [] if self.strays is None else self.strays)
+        rarest_first = np.argsort(~rare, kind="stable")
         places = np.resize(rarest_first, (self._count(rungs), rungs))
         self.chains = self.chains[places, 0]
         self._set_ladder(ladder.first_ladder(rungs, lowest))

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,9 @@ def data():
     if "HEADRACE_DATA" not in os.environ:
         pytest.skip("HEADRACE_DATA does not name the folder of real data")
     return Path(os.environ["HEADRACE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def compiles():
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        pytest.skip("there is no C++ compiler")

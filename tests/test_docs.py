@@ -1,6 +1,7 @@
 """The manual's Python runs, its links resolve, and its reference page is current."""
 
 import re
+import runpy
 from functools import partial
 from pathlib import Path
 
@@ -24,11 +25,12 @@ def blocks(language):
 
 
 def briefly(run, workflow, **options):
-    """Trade a time budget on Ray for a few updates in this process."""
-    short = {"seconds": None, "steps": 20} if "seconds" in options else {}
+    """Trade a run on Ray for a few steps in this process."""
+    short = {} if "steps" in options else {"seconds": None, "steps": 20}
     return run(workflow, **options | short | {"actors": 0})
 
 
+@pytest.mark.filterwarnings("ignore::headrace.envs.ConvergenceWarning")
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_blocks_run(code, monkeypatch):
     monkeypatch.setattr(workflows, "run", partial(briefly, workflows.run))
@@ -37,10 +39,17 @@ def test_python_blocks_run(code, monkeypatch):
         assert '"status": "finished"' in summary.read_text()
 
 
+def test_the_hierarchical_example_runs(monkeypatch, capsys):
+    monkeypatch.setattr(workflows, "run", partial(workflows.run, actors=0, steps=800))
+    runpy.run_path(str(ROOT / "examples/hierarchical.py"), run_name="__main__")
+    assert re.search(r"(?s)r_hat.*spread.*rate of 0\.7", capsys.readouterr().out)
+    assert len(list(Path().glob("runs/*/draws.nc"))) == 1
+
+
 @pytest.mark.parametrize("code", blocks("yaml"))
 def test_yaml_blocks_parse(code):
     Path("config.yaml").write_text(code)
-    assert isinstance(parse(read_config("config.yaml"))[0], workflows.GFlowNet)
+    assert isinstance(parse(read_config("config.yaml"))[0], workflows.GFlowNet | workflows.MCMC)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

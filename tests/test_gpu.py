@@ -11,11 +11,11 @@ import pytest
 import torch
 from problems import SMALL, random_paths
 
-from headrace.envs import HyperGrid, survey
+from headrace.envs import HyperGrid, Ising, ManyWell, survey
 from headrace.learners import SOAP
 from headrace.learners.objectives import OBJECTIVES, detailed_balance
 from headrace.models import MLP
-from headrace.workflows import GFlowNet, load, resume
+from headrace.workflows import MCMC, GFlowNet, load, resume
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GRID = GFlowNet(env=SMALL["grid"])
@@ -131,3 +131,29 @@ def test_a_run_from_a_gpu_loads_where_there_is_none(train):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([sys.executable, "-c", code], env=hidden, check=True)
     assert np.array_equal(np.load("drawn.npy"), expected)
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("target", [ManyWell(dim=4), Ising(side=4)], ids=["real", "binary"])
+def test_chains_run_on_a_gpu(train, target, compile):
+    workflow = MCMC(target=target, temperatures=8, chains=64, compile=compile)
+    result = train(workflow, steps=4000, device="cuda")
+    assert (result.summary["device"], result.summary["compiled"]) == ("cuda", compile)
+    mean, error = result.expectation(lambda x: x[:, 0] > 0)
+    assert abs(mean - (0.5 if target.binary else 0.8443)) < 4.5 * error < 0.05
+    assert abs(result.summary["log_z"] - target.log_z) < 4.5 * result.summary["log_z_se"] < 0.2
+
+
+def test_a_module_is_copied_to_the_chains_gpu(train):
+    class Bowl(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.centre = torch.nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            return -(x - self.centre).square().sum(dim=1)
+
+    result = train(MCMC(target=(bowl := Bowl()), dim=3, chains=64), steps=500, device="cuda")
+    mean, error = result.expectation()
+    assert (abs(mean - 1) < 4.5 * error).all()
+    assert bowl.centre.is_cpu

@@ -1,5 +1,6 @@
 import csv
 import io
+import math
 import shlex
 import subprocess
 import sys
@@ -152,3 +153,25 @@ def test_help_lists_presets_and_settings(headrace):
 def test_heavy_libraries_are_imported_only_when_needed(code, unwanted):
     check = f"{code}; import sys; sys.exit({unwanted!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_mcmc_from_yaml_to_arviz(headrace):
+    Path("model.py").write_text("def f(p):\n    return -p['rate'] - p['=w'].square().sum()\n")
+    Path("m.yaml").write_text("target: model.py:f\nparams: {rate: positive, '=w': [2]}\n")
+    report = headrace("run m.yaml steps=800 actors=0 --out 'my run'")
+    sample, export, resume, _ = (
+        line.split(maxsplit=1)[1] for line in report.split("Next:\n")[1].splitlines()
+    )
+    for command in (sample, export, resume.replace("seconds=", "steps=900 seconds=99")):
+        headrace(command)
+    assert Path("samples.csv").read_text().startswith("rate,'=w[0],'=w[1]\n")
+    assert Path("draws.nc").stat().st_size > 10**6
+    assert "--config" in headrace("score 'my run' samples.csv", succeeds=False)
+    scored = rows(headrace("score 'my run' samples.csv --config m.yaml"))[0]
+    rate, w0, w1, log_prob = map(float, scored.values())
+    assert log_prob == pytest.approx(-rate - w0**2 - w1**2 - math.log(math.pi), abs=0.05)
+
+
+def test_chains_that_have_not_converged_set_the_exit_status(headrace, capsys):
+    assert headrace("run mixture temperatures=1 steps=50 actors=0", succeeds=False) == "3"
+    assert capsys.readouterr().out.startswith("WARNING      Not converged: R-hat")

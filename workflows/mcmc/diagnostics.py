@@ -1,6 +1,7 @@
 """R-hat, effective sample sizes and standard errors, and whether they allow trust."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -33,7 +34,8 @@ def diagnose(draws: Array, fixed: Sequence[int], binary: bool) -> dict[str, Arra
             return [*moments, 0, *([0, 0, math.inf] if stuck else [math.nan] * 3), 0]
         return [*moments, *_statistics(values, two_valued=binary and column != last)]
 
-    with ThreadPoolExecutor(min(usable_cpus(), 8)) as pool:
+    # ArviZ mutes warnings for a moment. From several threads, that could leave them all muted.
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(usable_cpus(), 8)) as pool:
         table = np.array(list(pool.map(of, range(last + 1))), dtype=float)
     return dict(zip((*FIGURES, "strays"), table.T, strict=True))
 

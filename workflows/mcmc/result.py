@@ -19,7 +19,7 @@ from ...learners.draws import by_chain
 from ..config import Config
 from ..folder import PICTURES, RunFolder, replacing
 from ..result import Result
-from ..rows import write_rows
+from ..rows import as_text, write_rows
 from .diagnostics import FIGURES, standard_error
 from .settings import MCMC
 
@@ -104,35 +104,25 @@ class MCMCResult(Result):
                 log_p[rows] = density(density.layout.from_columns(columns[rows]))
         return np.asarray(log_p.numpy() - self.summary["log_z"])
 
-    def to_arviz(self) -> "xarray.DataTree":
-        """The draws in ArviZ's layout, which its functions take."""
-        import xarray
+    def to_arviz(self) -> Any:
+        """What ArviZ's functions take: a `DataTree`, or before ArviZ 1 its own type."""
+        import arviz
 
-        chains, draws, _ = self.draws.shape
-        groups = {"posterior": self.posterior, "sample_stats": {"lp": self.log_density}}
-        datasets = {}
-        for group, arrays in groups.items():
-            variables, coordinates = {}, {"chain": np.arange(chains), "draw": np.arange(draws)}
-            for name, array in arrays.items():
-                axes = {f"{name}_dim_{i}": np.arange(n) for i, n in enumerate(array.shape[2:])}
-                variables[name] = ("chain", "draw", *axes), array
-                coordinates |= axes
-            datasets[group] = xarray.Dataset(
-                variables, coordinates, {"inference_library": "headrace"}
-            )
-        return xarray.DataTree.from_dict(datasets)
+        tree = self._tree()
+        return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `arviz.from_netcdf`."""
         with replacing(Path(path).expanduser()) as partial:
-            self.to_arviz().to_netcdf(partial, engine="h5netcdf")
+            self._tree().to_netcdf(partial, engine="h5netcdf")
 
     def write_samples(self, file: TextIO, n: int, seed: int | None) -> None:
         write_rows(file, self.names, self._choose(n, seed))
 
     def write_scores(self, file: TextIO, table: Path, columns: Sequence[Column]) -> None:
-        source = Table(table, expected=columns or self.names)
-        rows = np.stack([source.numbers(source.find(c)[0]) for c in columns or self.names], axis=1)
+        wanted = columns or [as_text(name) for name in self.names]
+        source = Table(table, expected=wanted)
+        rows = np.stack([source.numbers(source.find(c)[0]) for c in wanted], axis=1)
         if rows.shape[1] != len(self.names):
             raise InputError(f"A point has {len(self.names)} columns, not {rows.shape[1]}.")
         log_prob = self.log_prob(by_name(self._shapes, rows) if self._problem["named"] else rows)
@@ -148,6 +138,23 @@ class MCMCResult(Result):
         if "draws" not in self._learner:
             raise InputError(f"{self.path} stopped during warm-up, so it has no draws. Resume it.")
         return np.ascontiguousarray(by_chain(self._learner.pop("draws")))
+
+    def _tree(self) -> "xarray.DataTree":
+        import xarray
+
+        chains, draws, _ = self.draws.shape
+        groups = {"posterior": self.posterior, "sample_stats": {"lp": self.log_density}}
+        datasets = {}
+        for group, arrays in groups.items():
+            variables, coordinates = {}, {"chain": np.arange(chains), "draw": np.arange(draws)}
+            for name, array in arrays.items():
+                axes = {f"{name}_dim_{i}": np.arange(n) for i, n in enumerate(array.shape[2:])}
+                variables[name] = ("chain", "draw", *axes), array
+                coordinates |= axes
+            datasets[group] = xarray.Dataset(
+                variables, coordinates, {"inference_library": "headrace"}
+            )
+        return xarray.DataTree.from_dict(datasets)
 
     def _choose(self, n: int, seed: int | None) -> Array:
         chains, draws, _ = self.draws.shape

@@ -18,7 +18,7 @@ from ...envs.starts import find_starts
 from ...learners.adapter import Adapter, Schedule
 from ...learners.agreement import arviz
 from ...learners.draws import by_chain
-from ...learners.warmup import LEAN_ROWS, LONG_TRIAL_STEPS, Wishes
+from ...learners.warmup import LEAN_ROWS, Wishes
 from ...models.chains import Tuning
 from ..crew import Crew, local_device
 from ..options import Options
@@ -34,6 +34,8 @@ FEWEST_ROWS, MOST_ROWS, VALUES, GPU_FACTOR = 8, 1024, 2**14, 32
 """An actor moves about this many values at once: fewer waste calls, and more shorten the chains."""
 SLOW_CALL_SECONDS = 4e-4
 MAX_ROUNDING = 0.05
+SHORTEST_LIMIT = 2048
+"""Trials in warm-up grow to the run's own steps, or to this if those are fewer."""
 NEEDS = Needs(light_learner=True)
 
 DISPLAY = Display(
@@ -120,7 +122,7 @@ class MCMCSupervisor:
             rows=jobs * self._rows,
             lean_rows=jobs * (min(self._rows, LEAN_ROWS) if crew.device == "cpu" else self._rows),
             jobs=jobs,
-            longest_trial=max(LONG_TRIAL_STEPS, budget.steps or math.inf),
+            longest_trial=max(SHORTEST_LIMIT, budget.steps or math.inf),
         )
         schedule = Schedule(
             budget.steps,
