@@ -36,7 +36,10 @@ class ChainSampler:
     def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
         """One item: the loaded job's outcome."""
         job = self._job
-        outcome = self._advance(job, self._stepper(job.tuning, job.compile, unroll=not job.warming))
+        tuning = job.tuning
+        if job.gain and tuning.kernel == "ula":  # its step is tuned by what MALA would accept
+            tuning = replace(tuning, kernel="mala")
+        outcome = self._advance(job, self._stepper(tuning, job.compile, unroll=not job.warming))
         return Block({"outcome": np.array([outcome]), "length": np.zeros(1, int)}, {}), []
 
     @torch.no_grad()

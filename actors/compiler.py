@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from ..envs.density import LinAlgError
 from .path import Path, State
-from .rewrites import OPTIONS, REWRITES
+from .rewrites import OPTIONS, REWRITES, can_rewrite
 
 Part = Tensor | State | Path
 
@@ -20,7 +21,7 @@ Part = Tensor | State | Path
 class Compiler:
     """Calls `function(*args)`, which takes paths, states and tensors, and returns a tuple of them.
 
-    Every matrix must be `by_column`. If the target cannot be traced, or the machine has no C++
+    Every tensor must be `by_column`. If the target cannot be traced, or the machine has no C++
     compiler, this calls the function as it is, and `obstacle` says why.
     """
 
@@ -56,8 +57,13 @@ class Compiler:
                 # Copies, lest one tensor given twice be taken for one input. Fake tensors have no
                 # values, so a target that looks at them fails here instead of being misrecorded.
                 examples: Any = [tensor.clone() for tensor in _flatten(args)]
-                trace = make_fx(on_tensors, REWRITES, "fake", _allow_non_fake_inputs=True)
-                compiled: Any = _inductor.compile(trace(*examples), examples, OPTIONS)
+                trace = partial(
+                    make_fx, on_tensors, tracing_mode="fake", _allow_non_fake_inputs=True
+                )
+                if can_rewrite(graph := trace()(*examples)):
+                    with suppress(RuntimeError):  # such as a view of what is now in another order
+                        graph = trace(REWRITES)(*examples)
+                compiled: Any = _inductor.compile(graph, examples, OPTIONS)
                 compiled(*examples)
                 return compiled
         except Exception as error:
@@ -71,7 +77,7 @@ class Compiler:
 
 def by_column(tensor: Tensor) -> Tensor:
     """With the chains adjacent in memory, loops vectorise however few the coordinates are."""
-    return tensor.T.contiguous().T if tensor.ndim == 2 else tensor
+    return tensor.T.contiguous().T if tensor.ndim == 2 else tensor.contiguous()
 
 
 def _flatten(parts: Sequence[Part]) -> list[Tensor]:

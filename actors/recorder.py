@@ -18,7 +18,7 @@ BATCH_VALUES = 2**17
 class Recorder:
     def __init__(self, job: Job, path: Path) -> None:
         self._job, self._path, self._n = job, path, len(job.chains)
-        self._counts: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, float] = defaultdict(int)
         self._ratios: list[Tensor] = []
         self._states: list[State] = []
         self._draws: Tensor | None = None

@@ -17,6 +17,12 @@ OPTIONS = {
 }
 
 
+def can_rewrite(graph: torch.fx.GraphModule) -> bool:
+    """The rewrites change which values share memory, which a write in place would notice."""
+    schemas = (getattr(node.target, "_schema", None) for node in graph.graph.nodes)
+    return not any(schema and schema.is_mutable for schema in schemas)
+
+
 def before_broadcasting(operation: Callable[..., Tensor], *args: Any, **named: Any) -> Any:
     """A distribution repeats its scale for each row of data, then takes the logarithm of each."""
     tensors = [arg for arg in args if isinstance(arg, Tensor)]

@@ -34,7 +34,8 @@ class Stepper:
         self.device, self.dtype = self.generator.device, getattr(torch, self.tuning.dtype)
         if self.tuning.kernel == "block_gibbs":
             blocks = torch.as_tensor(self.density.target.blocks, device=self.device)  # type: ignore[attr-defined]
-            self._blocks = blocks.unique()[:, None] == blocks
+            masks = by_column(blocks.unique()[:, None] == blocks)
+            self._blocks = masks, by_column(masks.flip(0))
 
     def tensor(self, array: Array) -> Tensor:
         return by_column(torch.tensor(array, dtype=self.dtype, device=self.device))
@@ -58,12 +59,18 @@ class Stepper:
         (n, d), kernel, call = state.z.shape, self.tuning.kernel, self.call
         move: Move
         if kernel == "block_gibbs":
-            move = call(kernels.block_gibbs, path, state, self._blocks, self.uniform(d, n).T)
+            move = call(
+                kernels.block_gibbs,
+                path,
+                state,
+                self._blocks[self._backwards()],
+                self.uniform(d, n).T,
+            )
         elif kernel == "gwg":
             move = call(kernels.gibbs_with_gradients, path, state, self.uniform(n), self.uniform(n))
         elif kernel == "gibbs":
             sites, total = torch.arange(d, device=self.device), torch.zeros_like(state.log_p)
-            for site in range(d):
+            for site in range(d)[:: -1 if self._backwards() else 1]:
                 state, log_chance = call(kernels.gibbs, path, state, sites == site, self.uniform(n))
                 total += log_chance.exp()
             move = state, (total / d).log()
@@ -79,6 +86,10 @@ class Stepper:
 
     def normal(self, n: int, d: int) -> Tensor:
         return _box_muller(self._bits(n, d))[:, :d].to(self.dtype)
+
+    def _backwards(self) -> bool:
+        """A sweep that goes either way is reversible, which annealing downwards needs."""
+        return self.rng.random() < 0.5
 
     def _bits(self, n: int, d: int) -> Tensor:
         shape = 2, (d + 1) // 2, n

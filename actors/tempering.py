@@ -24,9 +24,8 @@ class Ladder:
 
     def swap(self, stepper: Stepper, path: Path, state: State, t: int) -> State:
         given = self._partners[t % 2], self._ends, *self._tally, stepper.uniform(len(state.z))
-        swapped: State
         swapped, *self._tally = stepper.call(_swap_and_tally, path, state, *given)
-        return swapped
+        return State(*swapped)
 
     @property
     def from_top(self) -> Tensor:

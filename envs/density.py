@@ -1,8 +1,9 @@
 """The user's target, as one batched function of unconstrained vectors."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ UNDEFINED = (ValueError, ArithmeticError, LinAlgError)
 
 @dataclass(frozen=True)
 class Density:
-    """`inspect_target` finds how to call the target, and records it in the last four fields."""
+    """`inspect_target` finds how to call the target, and records it in the last five fields."""
 
     target: Callable[..., Any]
     layout: Layout
@@ -37,6 +38,7 @@ class Density:
     """Whether the constraints' log-Jacobian is added, as chains need."""
     looped: bool = False
     """Call a named target once for each row, since `vmap` cannot batch it."""
+    why_looped: str = ""
     numpy: bool = False
     widened: bool = False
     """Make a float32 target compute in float64 when it is given float64."""
@@ -84,16 +86,26 @@ class Density:
 
     def require_supported(self, x: Tensor) -> None:
         """Unchecked, some distributions give a finite value outside their support."""
-        try:
-            with validating(True), torch.no_grad():
-                self.call(x)
-        except ValueError as error:
+        error = self._objection(x := x.double())
+        if self.named and isinstance(error, RuntimeError):  # how a failed check looks under vmap
+            while len(x) > 1:
+                first, second = x.chunk(2)
+                x = first if self._objection(first) else second
+            error = replace(self, looped=True)._objection(x)
+        if isinstance(error, ValueError):
             raise InputError(
-                "The chains reached values that one of the target's distributions does not allow. "
-                f"Constrain them with params=, or return -inf there.\n\n{error!s:.400}"
-            ) from None
-        except RuntimeError:
-            pass  # vmap cannot run every check
+                "One of the target's distributions does not allow its data, or a value that the "
+                "chains reached. Check the data, and give each parameter its constraint in "
+                f"params=.\n\n{own_traceback(error):.1500}"
+            )
+
+    def _objection(self, x: Tensor) -> Exception | None:
+        try:
+            with validating(True), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+                self.call(x)
+        except (ValueError, RuntimeError) as error:
+            return error
+        return None
 
     def _call_target(self, function: Callable[..., Any], given: Any) -> Any:
         if self.numpy:
@@ -103,11 +115,11 @@ class Density:
         if not self.precise:
             return function(tree_map_only(Tensor, Tensor.float, given))
         first = next(iter(given.values())) if self.named else given
-        with _InFloat64() if self.widened and first.dtype == torch.float64 else nullcontext():
+        with InFloat64() if self.widened and first.dtype == torch.float64 else nullcontext():
             return function(given)
 
 
-class _InFloat64(TorchFunctionMode):
+class InFloat64(TorchFunctionMode):
     """Widens every float32 tensor that goes into an operation or comes out of one."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -1,8 +1,11 @@
 """Finds how to call a target, and refuses one that would give wrong draws."""
 
+import re
+import traceback
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +14,11 @@ from torch import Tensor
 from .density import UNDEFINED, Density, validating
 from .errors import InputError, own_traceback
 from .starts import find_starts, scatter
+
+HINTS = {
+    "ndarray|Series|DataFrame": "\n\nConvert NumPy and pandas data with torch.tensor first.",
+    "Boolean value|to (Python s|S)calar": "\n\nFor a function of one point, use params=.",
+}
 
 
 def inspect_target(density: Density, init: Tensor | None) -> tuple[Density, Tensor]:
@@ -23,6 +31,8 @@ def inspect_target(density: Density, init: Tensor | None) -> tuple[Density, Tens
     density = _callable_form(density, first)
     points = find_starts(density, n, generator, init, widest=1.0)
     _require_separate_rows(density, points, scatter(density, n, generator, 1.0))
+    if density.binary:
+        _require_a_flip(density, points)
     if density.binary and hasattr(density.target, "blocks") and hasattr(density.target, "log_odds"):
         _require_true_blocks(density, points)
     return density, points
@@ -52,28 +62,40 @@ def _forms(density: Density) -> Iterator[Density]:
 
 
 def _callable_form(density: Density, x: Tensor) -> Density:
-    errors: dict[bool, Exception] = {}
-    undefined = []
+    failures: list[tuple[Density, Exception]] = []
     for form in _forms(density):
         try:
             with torch.no_grad(), validating(False), warnings.catch_warnings(action="ignore"):
                 result = form.call(x)
         except Exception as error:
-            errors[form.numpy] = error
-            undefined += [form] * isinstance(error, UNDEFINED)
+            failures.append((form, error))
             continue
         if not form.numpy and not isinstance(result, Tensor) and result is not None:
             continue
         _require_one_value_each(form, result, x)
         if form.numpy or not form.precise or result.dtype == torch.float64:
+            if form.looped and not form.numpy:
+                form = replace(form, why_looped=_last_line(failures[1][1]))
             return replace(form, precise=form.precise and result.dtype != torch.float32)
-    for form in undefined:  # it may only have met a bad point
-        with torch.no_grad():
+    for form in (form for form, cause in failures if isinstance(cause, UNDEFINED)):
+        with torch.no_grad():  # it may only have met a bad point
             if form(scatter(form, 64, torch.Generator(), 3.0)).isfinite().any():
                 return form
+
+    # Widened and unbatched, a target cannot fail for a reason of our own making.
+    cause = max(reversed(failures), key=lambda failure: failure[0].widened)[1]
     takes = "a dict of tensors" if density.named else f"a tensor of shape {tuple(x.shape)}"
-    cause = errors.get(False) or errors[True]
-    raise InputError(f"Given {takes}, the target raised:\n\n{own_traceback(cause)}") from cause
+    hint = next((hint for sign, hint in HINTS.items() if re.search(sign, str(cause))), "")
+    raise InputError(
+        f"Given {takes}, the target raised:\n\n{own_traceback(cause)}{hint}"
+    ) from cause
+
+
+def _last_line(error: Exception) -> str:
+    """Where it was raised."""
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = [frame for frame in frames if frame.name != "__torch_function__"][-1]
+    return f"{Path(frame.filename).name}, line {frame.lineno}: {frame.line}"
 
 
 def _require_one_value_each(density: Density, result: Any, x: Tensor) -> None:
@@ -104,6 +126,16 @@ def _require_separate_rows(density: Density, points: Tensor, others: Tensor) -> 
             "The target mixes rows: the value of one depends on the others in its batch. Look for "
             "a sum, mean or softmax without dim=1, or batch normalisation without .eval()."
         )
+
+
+def _require_a_flip(density: Density, x: Tensor) -> None:
+    sites = torch.arange(x.shape[1])
+    with torch.no_grad():
+        if not any(density(torch.where(sites == i, 1 - x, x)).isfinite().any() for i in sites):
+            raise InputError(
+                "Flipping any one variable makes the log-density -inf, so chains cannot move. "
+                "Replace the hard constraint by a finite penalty."
+            )
 
 
 def _require_true_blocks(density: Density, x: Tensor) -> None:

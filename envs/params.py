@@ -43,7 +43,10 @@ class Param:
             free = torch.zeros(param.free_shape)
             fits = param.transform(free).shape == shape and free.numel()
         except NotImplementedError:
-            raise InputError(f"{name}: PyTorch has no bijection onto {param.constraint}") from None
+            raise InputError(
+                f"{name}: PyTorch has no bijection onto {param.constraint}. Parameters must be "
+                "continuous; for a covariance, use positive scales and a corr_cholesky factor"
+            ) from None
         except (ValueError, RuntimeError):
             fits = False
         if not fits:
@@ -112,10 +115,17 @@ class Layout:
 
     def fixed_columns(self) -> list[int]:
         """Those that a constraint holds constant, such as a triangular matrix's zeros."""
-        x = torch.arange(2.0 * self.dim).sin().view(2, -1)
+        x = torch.arange(2 * self.dim).double().sin().view(2, -1)
         first, second = self.to_columns(x)
         fixed: list[int] = (first == second).nonzero()[:, 0].tolist()
         return fixed
+
+    def at_bounds(self, columns: Tensor) -> Tensor:
+        """Which rows are so near a bound that their precision cannot follow a step towards it."""
+        x = self.from_columns(columns)
+        step = x.sign() * ~self.is_real()
+        lost = (self.from_columns(self.to_columns(x + step)) - (x + step)) * step
+        return ~(lost.abs() < 0.2).all(dim=1)
 
     def is_real(self) -> Tensor:
         """Which coordinates have no constraint."""
@@ -157,7 +167,7 @@ def _constraint(given: Any) -> Constraint:
                 given = getattr(constraints, name)(*map(float, re.sub(r"\)$", "", rest).split(",")))
             except (TypeError, ValueError):
                 form = f"{name}({', '.join(BOUNDED[name])})"
-                raise InputError(f"write {given!r} as {form}, quoted inside a YAML list") from None
+                raise InputError(f"write {given!r} as {form}, and quote it in YAML") from None
         else:
             raise InputError(
                 f"there is no constraint {given!r}. {suggest(name, [*NAMED, *BOUNDED])}"

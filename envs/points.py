@@ -33,6 +33,8 @@ def read_points(density: Density, points: Any, label: str) -> Tensor:
                 f"several points, not {array.shape}."
             )
         parts.append(torch.tensor(array).reshape(-1, math.prod(param.shape)))
+        if len(blank := parts[-1].isnan().any(dim=1).nonzero()):
+            raise InputError(f"{which} has a blank or NaN in point {blank[0].item() + 1}.")
     if len({len(part) for part in parts} - {1}) > 1:
         raise InputError(f"{label} gives its parameters for different numbers of points.")
     return torch.cat([part.expand(max(map(len, parts)), -1) for part in parts], dim=1)
@@ -56,5 +58,7 @@ def read_init(density: Density, init: Any) -> Tensor:
     columns = read_points(density, init, "init")
     if not (allowed := is_allowed(density, columns)).all():
         rule = "0 and 1" if density.binary else "its constraints"
-        raise InputError(f"Point {int(allowed.int().argmin())} of init does not keep to {rule}.")
+        raise InputError(
+            f"Point {int(allowed.int().argmin()) + 1} of init does not keep to {rule}."
+        )
     return density.layout.from_columns(columns)

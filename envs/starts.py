@@ -37,7 +37,7 @@ def find_starts(
             log_p = density(x)
         if init is not None and not log_p.isfinite().all():
             row = int(log_p.isfinite().int().argmin())
-            raise InputError(f"The log-density at row {row} of init is {log_p[row].item()}.")
+            raise InputError(f"The log-density at point {row + 1} of init is {log_p[row].item()}.")
         found.append(x[log_p.isfinite()])
         if sum(map(len, found)) >= n:
             break

@@ -23,6 +23,8 @@ WARMUP_SHARE, RESTART_SHARE, RESTART_STEPS = 0.4, 0.3, 2048
 COMPILE_SECONDS, VARIANT_SECONDS = 5.0, 0.15
 """A first compilation takes about this long, so it waits for a run that has lasted, or will last,
 as long. Further ones are cheaper, and serve each stage of warm-up that is not over at once."""
+HORIZON_SECONDS = 30.0
+"""Draws are thinned for no more than this ahead, since a run may be stopped early."""
 SEARCH_SNAPSHOTS, SNAPSHOTS = 8, 32
 PREVIEW_VALUES, PREVIEW_DRAWS = 2**20, 256
 
@@ -31,6 +33,8 @@ PREVIEW_VALUES, PREVIEW_DRAWS = 2**20, 256
 class Schedule:
     steps: int | None
     seconds: float | None
+    earlier_seconds: float
+    """Used before a resume."""
     open_ended: bool
     """Whether the run will stop once it has converged, which makes `seconds` only a limit."""
     timed: bool
@@ -49,9 +53,10 @@ class Adapter:
     def begin(self, wishes: Wishes, schedule: Schedule, starts: Array) -> None:
         self.warmup, self.schedule = Warmup.at(starts, wishes), schedule
         self.draws: Draws | None = None
-        self.totals: Counter[str] = Counter()
+        self.totals: Any = Counter()
         self._seen: list[Seen] = []
         self._refusal: Any = 0
+        self._origin = math.inf
         self._worked: Any = Counter()
         self._recent: Any = Counter()
         self._done, self._spent, self._long_run = 0, 0.0, False
@@ -94,7 +99,8 @@ class Adapter:
         warmup.trips += counts.pop("trips")
         paused = max(outcome.compile_seconds for outcome in batch)
         self._recent.update(counts, seconds=time.perf_counter() - self._dealt - paused)
-        self.totals.update(calls=round(calls))
+        self._origin = min(self._origin, self._dealt) + paused
+        self.totals.update(calls=round(calls), compile_seconds=paused)
         if warmup.stage != "sample":
             self.totals.update(warmup_steps=steps)
             self._warm(batch, steps)
@@ -104,8 +110,7 @@ class Adapter:
             assert self.draws
             self.draws.add(draws)
         if self._starts_over(steps):
-            lost, kept = self.totals, ("calls", "warmup_steps")
-            self.draws, self.totals = None, Counter({name: lost[name] for name in kept})
+            lost, self.totals, self.draws = self.totals, Counter(without_draws(self.totals)), None
             self.totals.update(warmup_steps=lost["steps"])
             return Credit(steps - lost["steps"], counts["moves"] - lost["moves"], paused)
         return Credit(steps, counts["moves"], paused)
@@ -143,13 +148,13 @@ class Adapter:
             self.warmup.reopen()
 
     def _warm(self, batch: list[Outcome], steps: int) -> None:
-        warmup, seconds = self.warmup, self.schedule.seconds or math.inf
+        warmup = self.warmup
         if seen := [outcome.seen for outcome in batch if outcome.seen]:
             self._seen.append(Seen(*map(np.concatenate, zip(*seen, strict=True))))
         self._refusal = self._refusal + sum(outcome.refusal for outcome in batch)
         self._done += steps
         rounding = np.concatenate([outcome.rounding for outcome in batch])
-        spent = max(self._spent, self._worked.total() / seconds)
+        spent = self._share_of_time()
         with np.errstate(over="ignore", invalid="ignore"):
             warmup.rounding = float(np.sqrt(np.square(rounding).mean()))
             if self._done == warmup.steps:
@@ -166,11 +171,18 @@ class Adapter:
         assert self.draws
         total, kept = self.totals["steps"], self.draws.kept
         doubled = total.bit_length() > (total - steps).bit_length()
-        in_time = self._worked.total() < RESTART_SHARE * (self.schedule.seconds or math.inf)
+        in_time = self._share_of_time(of_whole_run=True) < RESTART_SHARE
         if not (doubled and in_time and total >= RESTART_STEPS and len(kept) >= 2 * SNAPSHOTS):
             return False
         recent = kept[np.linspace(len(kept) // 2, len(kept) - 1, SNAPSHOTS).astype(int)]
         return self.warmup.reconsider(by_chain(recent).astype(float))
+
+    def _share_of_time(self, of_whole_run: bool = False) -> float:
+        """That is used up, of what this launch had left."""
+        if not (seconds := self.schedule.seconds):
+            return 0.0
+        earlier, now = self.schedule.earlier_seconds, time.perf_counter() - self._origin
+        return (earlier + now) / seconds if of_whole_run else now / max(seconds - earlier, 1e-9)
 
     def _step_seconds(self) -> float:
         return self._call_seconds * self.warmup.tuning.calls_per_step()
@@ -205,17 +217,15 @@ class Adapter:
         return self._long_run and lasting
 
     def _make_room(self, done: int, steps: int) -> tuple[int, int]:
-        """Thin as far as this round needs, and ahead of time for the rest: the steps and stride."""
+        """Thin as far as this round needs. Returns its steps, and the stride."""
         if self.draws is None:
             like = np.empty(
                 (0, self.schedule.columns, len(self.warmup.chains)), self.warmup.tuning.dtype
             )
             self.draws = Draws(like, self.schedule.max_bytes)
-        expected = self.schedule.steps or 0
-        if self.schedule.seconds:  # a first stride may be any, but a later one must double
-            margin = 0.5 if len(self.draws.kept) else 1.1
-            expected = done + int(margin * self._seconds_ahead() / self._step_seconds())
-        self.draws.make_room(max(expected, done + 1))
+        if not len(self.draws.kept):  # a first stride may be any, but a later one must double
+            ahead = 1.1 * min(self._seconds_ahead(), HORIZON_SECONDS) / self._step_seconds()
+            self.draws.make_room(int(min(done + ahead, self.schedule.steps or math.inf)))
         steps = min(steps, self.draws.thin * math.ceil(self.draws.capacity / 8))
         self.draws.make_room(done + steps)
         return steps, self.draws.thin
@@ -234,3 +244,8 @@ class Adapter:
             "full": full,
             "connected": self.warmup.connected,
         }
+
+
+def without_draws(totals: dict[str, Any]) -> dict[str, Any]:
+    """The totals that outlast a run's draws."""
+    return {name: totals[name] for name in ("calls", "warmup_steps", "compile_seconds")}

@@ -4,9 +4,12 @@ With C = Cov x and G = Cov ∇log p, the Σ that solves Σ G Σ = C is a Gaussia
 even from chains that have yet to reach it. Arrays are [chain, snapshot, d].
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..envs.env import Array
+from ..models.chains import Chains, Tuning
 
 MOST_GROWTH = 2.0
 """No scale exceeds the positions' own spread by more than this, as where there is no gradient."""
@@ -66,14 +69,34 @@ def longest_axis(z: Array) -> float:
     return float(max(np.sqrt(np.square(along).mean()), _spread(z).max()))
 
 
-def compose(change: Array, scale: Array) -> Array:
-    """The scale that applies `change` first. Each is a matrix or its diagonal."""
-    if scale.ndim == 1:
-        return np.asarray(change * scale)
-    return np.asarray(change @ scale if change.ndim == 2 else change[:, None] * scale)
+def reframe(
+    tuning: Tuning, chains: Chains, z: Array, change: Array, cover: bool = False
+) -> tuple[Tuning, Chains, Array]:
+    """Apply a change to the mass matrix, and fit q to the snapshots `z`, a little wider.
+
+    A dense matrix is also turned so that q is diagonal; the whole change is returned. With
+    `cover`, q reaches even a mode that only one chain has found.
+    """
+    centre = z.mean(axis=(0, 1))
+    if change.ndim == 2 or tuning.scale.ndim == 2:
+        change = change if change.ndim == 2 else np.diag(change)
+        rows = undo(z - centre, change).reshape(-1, len(centre))
+        change = np.linalg.eigh(rows.T @ rows)[1].T @ change
+    new = undo(z - centre, change)
+    width = new.std(axis=(0, 1)) * (1 + len(centre) ** -0.5 / 2)
+    if cover:
+        width = np.maximum(width, np.abs(new.mean(axis=1)).max(axis=0) / 2)
+    tuning = replace(
+        tuning,
+        shift=tuning.shift + apply(centre, tuning.scale),
+        scale=apply(change, tuning.scale),
+        reference=np.where(width > 0, width, 1.0),
+    )
+    return tuning, replace(chains, z=undo(chains.z - centre, change)), change
 
 
 def apply(z: Array, scale: Array) -> Array:
+    """A scale is a matrix or its diagonal."""
     return np.asarray(z * scale if scale.ndim == 1 else z @ scale)
 
 

@@ -8,7 +8,6 @@ In `search` each chain adapts alone, to reach its nearest mode from wherever it 
 the chains for a mass matrix or a ladder. `trial` runs the frozen kernel, which is also its burn-in.
 """
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from ..envs import HeadraceError
 from ..envs.env import Array
 from ..models.chains import KERNELS, Chains, Seen, Tuning
-from . import ladder, metric
+from . import ladder, metric, search, strides
 from .agreement import disagreement
 
 SEARCH_STEPS, TUNE_STEPS, FIRST_TRIAL_STEPS, LONG_TRIAL_STEPS = 16, 32, 64, 8192
@@ -32,8 +31,9 @@ TEMPER_BY = 0.12
 """With this share of the time spent, chains that still disagree are tempered."""
 FLOAT32_ERROR = 2e-3
 """Chains move in float32 only if that changes log p by less than this."""
-FARTHEST, HIGHEST = 1e20, 1e13
-"""Beyond these a target is taken to be improper. There float64 would lose log p's differences."""
+FARTHEST, RISE, MOST_RISES = 1e20, 100, 5
+"""A target is taken to be improper if chains spread this far; or if, after the search, a positive
+log p still rises by this much for each coordinate in this many windows running, with no letup."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,14 @@ class Warmup:
     """States that have come down from q to the target."""
     rounding: float = 0.0
     """The typical error of log p in float32."""
+    height: float = 0.0
+    """The median log p in the last window."""
+    rises: int = 0
+    first_rise: float = 0.0
     hurried: bool = False
     """Whether time ran out first."""
+    dropped_dissent: bool = False
+    """Whether the chains were cut down to the number asked for before they had agreed."""
     log_p: Array | None = None
     """Each chain's mean in the last window of the search."""
 
@@ -82,7 +88,7 @@ class Warmup:
     def at(cls, starts: Array, wishes: Wishes) -> "Warmup":
         (n, d), binary = starts.shape, KERNELS[wishes.kernel].binary
         tuning = Tuning(
-            kernel="mala" if wishes.kernel == "ula" else wishes.kernel,
+            kernel=wishes.kernel,
             shift=np.zeros(d),
             scale=np.ones(d),
             reference=np.zeros(d) if binary else np.ones(d),
@@ -120,6 +126,7 @@ class Warmup:
 
     def end_window(self, window: Seen, refusal: Array, spent: float) -> None:
         """Learn from a window and its swaps, with this share of the time spent."""
+        self._require_proper(window)
         self.windows += 1
         if self.stage == "search":
             self._search(window)
@@ -132,21 +139,18 @@ class Warmup:
         if self.stage != "search" and not self.wishes.dtype:
             dtype = "float32" if self.rounding < FLOAT32_ERROR else "float64"
             self.tuning = replace(self.tuning, dtype=dtype)
-        height = 0 if self.stage == "search" else np.median(window.log_p)
-        if not (self._reach() < FARTHEST and height < HIGHEST):
-            raise HeadraceError(
-                f"The chains spread over {self._reach():.0e} and reached log p = {height:.3g}, so "
-                "the target seems to be improper: in some direction it does not fall. Check its "
-                "sign, and give every parameter a prior."
-            )
 
-    def finish(self) -> None:
+    def finish(self, agreed: bool = False) -> None:
         """Start sampling with whatever has been learned."""
         if self.stage == "search":
             self._pool()
         if self.stage == "tune":
             self._freeze()
-        self.stage, self.chains = "sample", self.chains[np.arange(self._wanted) % len(self.chains)]
+        if self.rungs < (self.wishes.temperatures or 1):
+            self._temper(self.chains.z)
+        wanted = self.wishes.chains or len(self.chains)
+        self.dropped_dissent = not agreed and wanted < len(self.chains)
+        self.stage, self.chains = "sample", self.chains[np.arange(wanted) % len(self.chains)]
 
     def reconsider(self, draws: Array) -> bool:
         """Turn to tempering if recent draws show what the trial did not: a mode found late."""
@@ -160,17 +164,13 @@ class Warmup:
 
     def reopen(self) -> None:
         """Go on with a warm-up that was cut short."""
-        self.hurried, self.strays = False, None
+        self.hurried, self.strays, self.disagreement = False, None, np.inf
         self.chains = self.chains[np.arange(self._count(self.rungs)) % len(self.chains)]
         self._enter("tune")
 
     @property
     def _binary(self) -> bool:
         return KERNELS[self.wishes.kernel].binary
-
-    @property
-    def _wanted(self) -> int:
-        return self.wishes.chains or len(self.chains)
 
     def _count(self, rungs: int) -> int:
         """Chains to warm up. More than were asked for cost little, and find more modes."""
@@ -180,28 +180,26 @@ class Warmup:
     def _enter(self, stage: str) -> None:
         self.stage, self.windows = stage, 0
 
-    def _reach(self) -> float:
-        return float(np.abs(self.tuning.scale).max() * np.median(self.chains.stretch, axis=0).max())
+    def _require_proper(self, window: Seen) -> None:
+        reach = np.median(np.abs(metric.apply(window.z[:, -1], self.tuning.scale)), axis=0).max()
+        height = float(np.median(window.log_p))
+        least = max(RISE * window.z.shape[2], self.first_rise)
+        rise, self.height = height - max(self.height, 0), height
+        self.rises = (self.rises + 1) * (self.stage != "search" and rise >= least)
+        self.first_rise = (self.first_rise or rise) if self.rises else 0.0
+        if not reach < FARTHEST or self.rises >= MOST_RISES:
+            raise HeadraceError(
+                f"The chains spread over {reach:.0e} and reached log p = {height:.3g}, so the "
+                "target seems to be improper: in some direction it does not fall. Check its sign, "
+                "and give every parameter a prior."
+            )
 
     def _search(self, window: Seen) -> None:
-        """Give each chain its own scales, until few are still climbing."""
-        grad_variance = window.grad.var(axis=1) if window.grad.size else np.zeros(1)
-        found = metric.scales(window.z.var(axis=1), grad_variance)[:, None]
-        moved = np.asarray(((found > 0) & np.isfinite(found)).all(axis=2))
-        before, d = self.chains, window.z.shape[2]
-        stretch = np.where(moved[..., None], found, before.stretch)
-        size = np.where(moved, 0.5 * d**-0.25, before.size)
-        self.chains = replace(before, size=size, stretch=stretch)
-
+        before, self.chains = self.chains, search.with_own_scales(self.chains, window)
         earlier, self.log_p = self.log_p, window.log_p.mean(axis=1)
-        climbing = earlier is None or np.mean(self.log_p - earlier > 3 + d**0.5) > 0.1
-        widening = np.median(stretch / before.stretch, axis=0).max() > 3
-        if self.windows >= MOST_SEARCHES or not (climbing or widening):
-            # A mode's mass is about its height times its volume. Chains far short of the best
-            # are lost on the way, or in a mode of no weight, and restart from the others.
-            log_mass = self.log_p + np.log(stretch).sum(axis=(1, 2))
-            good = log_mass >= np.quantile(log_mass, 0.9, method="higher") - 15 - 4 * d**0.5
-            self.chains = self.chains[np.resize(np.flatnonzero(good), len(good))]
+        going = earlier is None or search.is_under_way(before, self.chains, self.log_p - earlier)
+        if self.windows >= MOST_SEARCHES or not going:
+            self.chains = search.without_stragglers(self.chains, self.log_p)
             self._pool()
 
     def _pool(self) -> None:
@@ -213,9 +211,8 @@ class Warmup:
         if wishes.step_size:
             is_langevin = wishes.kernel in ("mala", "ula")
             size[:] = np.sqrt(2 * wishes.step_size) if is_langevin else wishes.step_size
-            self.tuning = replace(self.tuning, kernel=wishes.kernel)
         self.chains = replace(chains, size=size, stretch=np.ones_like(size)[..., None])
-        self._reframe(chains.z, scale)
+        self.tuning, self.chains, _ = metric.reframe(self.tuning, self.chains, chains.z, scale)
         self._set_leaps(1.0, 0.5, TUNE_LEAPS)
         self._enter("tune")
 
@@ -239,7 +236,9 @@ class Warmup:
             self.windows = 0  # it is still finding the target's width
         if last := settled or self.windows >= MOST_TUNES:
             change = np.ones(z.shape[1])  # the step sizes belong to the present matrix
-        change = self._reframe(window.z, change)
+        self.tuning, self.chains, change = metric.reframe(
+            self.tuning, self.chains, window.z, change
+        )
         longest = metric.longest_axis(metric.undo(z, change))
         longest = np.clip(self.far, longest, 4 * longest)
         shortest = 1 / metric.longest_axis(metric.apply(grad, change.T))
@@ -248,77 +247,37 @@ class Warmup:
             self.chains = replace(self.chains, size=self.chains.size * factor)
         return bool(last)
 
-    def _reframe(self, z: Array, change: Array, cover: bool = False) -> Array:
-        """Apply a change to the mass matrix, and fit q to the snapshots `z`, a little wider.
-
-        A dense matrix is also turned so that q is diagonal; the whole change is returned. With
-        `cover`, q reaches even a mode that only one chain has found.
-        """
-        tuning, centre = self.tuning, z.mean(axis=(0, 1))
-        if change.ndim == 2 or tuning.scale.ndim == 2:
-            change = change if change.ndim == 2 else np.diag(change)
-            rows = metric.undo(z - centre, change).reshape(-1, len(centre))
-            change = np.linalg.eigh(rows.T @ rows)[1].T @ change
-        new = metric.undo(z - centre, change)
-        width = new.std(axis=(0, 1)) * (1 + len(centre) ** -0.5 / 2)
-        if cover:
-            width = np.maximum(width, np.abs(new.mean(axis=1)).max(axis=0) / 2)
-        self.chains = replace(self.chains, z=metric.undo(self.chains.z - centre, change))
-        self.tuning = replace(
-            tuning,
-            shift=tuning.shift + metric.apply(centre, tuning.scale),
-            scale=metric.compose(change, tuning.scale),
-            reference=np.where(width > 0, width, 1.0),
-        )
-        return change
-
-    def _set_leaps(self, longest: float, shortest: float, most: int) -> float:
-        """A quarter of a period along the longest axis forgets where it began.
-
-        Lengths vary as far as the axes do, so that no axis swings back to its start every time.
-        Returns the factor on the step size at which whole leaps make up that length.
-        """
-        size, given = np.median(self.chains.size), self.wishes.leapfrogs
-        exact = np.pi / 4 / np.arcsin(min(size / longest / 2, 1.0))
-        leaps = math.ceil(min(exact, most) - 0.15) or 1
-        spread = round(leaps * np.clip(longest / shortest - 1, 0, 1) / 2 - 0.01)
-        self.tuning = replace(self.tuning, leaps=(given or leaps - spread, given or leaps + spread))
-        return 1.0 if given else float(min(1, 2 * longest * np.sin(np.pi / 4 / leaps) / size))
+    def _set_leaps(self, longest: float, shortest: float, limit: int) -> float:
+        """Returns the factor on the step size that goes with them."""
+        size, given = float(np.median(self.chains.size)), self.wishes.leapfrogs
+        fewest, most, factor = strides.trajectory(size, longest, shortest, limit)
+        self.tuning = replace(self.tuning, leaps=(given or fewest, given or most))
+        return 1.0 if given else factor
 
     def _freeze(self) -> None:
-        """From now on each step draws its size from those that the chains chose.
-
-        They vary little on a round target and widely on a funnel, whose neck then stays open.
-        """
         size, jitter = self.chains.size, self.tuning.jitter
-        typical = np.median(size, axis=0)
         if self.rungs == 1 and self.gain:
-            chosen = np.quantile(size / typical, (np.arange(122) + 0.5) / 122)
-            jitter = np.append(
-                chosen, np.geomspace(chosen[0], min(chosen[0] / 10, size.min() / typical[0] / 2), 6)
-            )
-        self.chains = replace(self.chains, size=np.broadcast_to(typical, size.shape).copy())
-        self.tuning = replace(self.tuning, kernel=self.wishes.kernel, jitter=jitter)
+            jitter = strides.jitters(size)
+        self.chains = replace(self.chains, size=np.tile(np.median(size, axis=0), (len(size), 1)))
+        self.tuning = replace(self.tuning, jitter=jitter)
         self._enter("trial")
 
     def _judge(self, window: Seen, refusal: Array, spent: float) -> None:
         columns = np.concatenate([window.z, window.log_p[..., None]], axis=2)
         before, (self.disagreement, apart) = self.disagreement, disagreement(columns)
         # A chain in a far tail is cut off for a while; one in another mode, in every trial.
-        self.strays = (
-            np.flatnonzero(apart) if self.strays is None else self.strays[apart[self.strays]]
-        )
-        stuck = self.disagreement > max(1, 0.8 * before)
+        suspects = np.arange(len(apart)) if self.strays is None else self.strays
+        self.strays = suspects[apart[suspects]]
+        motionless = self.rungs == 1 and (window.z == window.z[:, :1]).all()
+        lasting = len(self.strays) > 0 and self.trial_steps >= STRAY_STEPS
         stuck = self.rungs == 1 and (
-            stuck or (len(self.strays) > 0 and self.trial_steps >= STRAY_STEPS)
+            motionless or lasting or self.disagreement > max(1, 0.8 * before)
         )
         last = self.steps >= self.wishes.longest_trial
-        may_temper = self.rungs == 1 and self.wishes.temperatures is None
-        if self.disagreement < 1 and not len(self.strays) and self.connected:
-            self.finish()
-        elif may_temper and (
-            stuck or last or spent > TEMPER_BY or self.trial_steps >= LONG_TRIAL_STEPS
-        ):
+        slow = last or spent > TEMPER_BY or self.trial_steps >= LONG_TRIAL_STEPS
+        if self.disagreement < 1 and not (len(self.strays) or motionless) and self.connected:
+            self.finish(agreed=True)
+        elif self.rungs == 1 and not self.wishes.temperatures and (stuck or slow):
             self._temper(window.z)
         elif stuck or last:
             self.finish()
@@ -342,7 +301,10 @@ class Warmup:
         if not self._binary:
             d, rows = z.shape[2], z - z.mean(axis=(0, 1))
             dense = self.wishes.mass == "auto" and metric.is_correlated(rows.reshape(-1, d))
-            self._reframe(z, np.eye(d) if dense else np.ones(d), cover=True)
+            same = np.eye(d) if dense else np.ones(d)
+            self.tuning, self.chains, _ = metric.reframe(
+                self.tuning, self.chains, z, same, cover=True
+            )
             lowest = min(lowest, self.tuning.reference.max() ** -2)
         rare = np.isin(np.arange(len(self.chains)), [] if self.strays is None else self.strays)
         rarest_first = np.argsort(~rare, kind="stable")

@@ -16,7 +16,7 @@ import yaml
 
 from ..envs import InputError
 from . import archive
-from .config import Config, read_yaml
+from .config import Config, code_in, read_yaml
 
 FORMAT = 1
 CONFIG, SUMMARY, HISTORY = "config.yaml", "summary.json", "history.jsonl"
@@ -76,6 +76,10 @@ class RunFolder:
     def config_option(self) -> str:
         """Added to a command, it trusts the code that this folder names."""
         return f" --config {shlex.quote(str(self.path / CONFIG))}"
+
+    def resume_command(self) -> str:
+        trust = self.config_option() if code_in(self.config()) else ""
+        return f"headrace resume {shlex.quote(str(self.path))}{trust}"
 
     def write(self, name: str, data: bytes) -> None:
         with replacing(self.path / name) as partial, partial.open("wb") as file:

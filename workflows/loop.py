@@ -1,7 +1,6 @@
 """The driver's loop. It watches, evaluates and saves; samples never pass through it."""
 
 import math
-import shlex
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -37,6 +36,7 @@ class Loop:
     def run(self) -> None:
         """Work to the budget's end and evaluate; or save, and raise what stopped the run."""
         self._meter, self._next_evaluation = Meter(self.progress), 0.0
+        self._evaluated_steps = 0  # they fall back if a learner starts over
         crew, trainer = self.crew, self.crew.trainer
         crew.store.submit("open", self.setup.pace, self.progress.updates)()
         with deferred_interrupts() as interrupts:
@@ -50,12 +50,13 @@ class Loop:
                     self._save("failed", trainer.submit("state")())
                 raise
             if interrupts and summary:
-                command = f"headrace resume {shlex.quote(str(self.folder.path))}"
-                self.monitor.say(f"Saved at step {summary['steps']:,}. To go on: {command}")
+                how = f"call resume(), or run: {self.folder.resume_command()}"
+                self.monitor.say(f"Saved at step {summary['steps']:,}. To go on, {how}")
         if not self.progress.steps:
             raise HeadraceError("Time ran out before the first step. Allow more seconds.")
         try:
             self._log(report, trainer.submit("preview")())
+            self.monitor.say("Evaluating the result, and estimating log Z.")
             summary, pictures = self.supervisor.final(crew, checkpoint, summary)
         except HeadraceError:
             self.folder.write_summary(summary | {"status": "failed"})
@@ -73,7 +74,8 @@ class Loop:
             report: Report = advance()
             now, moved = report.progress, report.progress.updates > self.progress.updates
             self.progress = now
-            if interrupts or self.supervisor.is_done() or self.setup.budget.spent(now) >= 1:
+            done = self.supervisor.is_done() and now.steps >= self._evaluated_steps
+            if interrupts or done or self.setup.budget.spent(now) >= 1:
                 return report
 
             # Queue every request first, so that the learner works on while they are dealt with.
@@ -93,7 +95,7 @@ class Loop:
         now = report.progress
         metrics = self._meter.read(report, self.crew.store.submit("status")())
         if preview is not None:
-            began = time.perf_counter()
+            began, self._evaluated_steps = time.perf_counter(), now.steps
             metrics |= self.supervisor.during(preview, now.updates)
             pause = (cost := time.perf_counter() - began) / self.setup.evaluation_share
             if cost < STRETCH_SECONDS:  # figures move fastest early on, and this stalls nothing

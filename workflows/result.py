@@ -62,12 +62,11 @@ class Result:
         config, folder = self._folder.config(), RunFolder(self.path)
         path, trust = shlex.quote(str(self.path)), folder.config_option()
         to_open = trust if code_in(self.settings_to_open(config) or {}) else ""
-        to_resume = trust if code_in(config) else ""
         seconds = max(2 * round(self.summary["train_seconds"]), 2)
         commands = [
             f"headrace sample {path} -n 1000 -o samples.csv{to_open}",
             f"headrace {self._next_command(path)}{to_open}",
-            f"headrace resume {path} seconds={seconds}{to_resume}",
+            f"{folder.resume_command()} seconds={seconds}",
             f"tensorboard --logdir {shlex.quote(str(self.path / EVENTS))}",
         ]
         lines = [f"{name:12} {text}" for name, text in self._figures(show).items()]

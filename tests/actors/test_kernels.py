@@ -161,6 +161,18 @@ def test_swaps_keep_each_rung_and_a_wrong_sign_does_not(sign, monkeypatch):
     assert (error.abs().max() < LIMIT) == (sign == 1)
 
 
+@pytest.mark.parametrize("kernel", ["gibbs", "block_gibbs"])
+def test_a_sweep_is_reversible(kernel):
+    """Then one site before and another after covary alike, whichever is which."""
+    p, chains = (Tilted()(STATES)).softmax(dim=0), stepper(kernel, Tilted(), 9)
+    differences = []
+    for seed in range(200):
+        before = STATES[np.random.default_rng(seed + 1).choice(len(p), 500, p=p.numpy())]
+        after = walk(chains, chains.path(), before, 1).z
+        differences.append((before[:, 1] * after[:, 2] - before[:, 2] * after[:, 1]).mean())
+    assert abs(np.mean(differences)) < LIMIT * np.std(differences) / math.sqrt(200)
+
+
 @pytest.mark.parametrize("bad", [-math.inf, math.nan, math.inf])
 @pytest.mark.parametrize("kernel", ["rwmh", "mala", "ula", "hmc"])
 def test_a_proposal_without_a_finite_density_is_never_accepted(kernel, bad):
@@ -187,6 +199,12 @@ def test_noise_is_normal_and_no_two_chains_or_coordinates_share_it():
         assert (values.T.corrcoef() - torch.eye(40)).abs().max() < LIMIT / math.sqrt(4000)
 
 
+def in_place_and_strided(x):
+    centred = x.new_ones(2).expand(len(x), 2) * 0.5
+    centred += x
+    return (-(centred**2)).cumsum(dim=1)[:, -1]
+
+
 def regression(x):
     """It has each operation that is rewritten for the compiler."""
     rows = torch.linspace(-1, 1, 60).double().view(20, 3).sin()
@@ -199,7 +217,7 @@ def regression(x):
     ("kernel", "target", "d"),
     [
         ("hmc", regression, 4),
-        ("mala", log_gamma, 2),
+        ("mala", in_place_and_strided, 2),
         ("block_gibbs", Tilted(), 9),
         ("gwg", Tilted(), 9),
     ],

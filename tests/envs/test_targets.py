@@ -107,7 +107,7 @@ def test_columns_are_named_as_in_arviz():
         ((2, 3, "corr_cholesky"), "does not suit"),
         (0, "positive sizes"),
         ("interval(1, 0)", "the lower one first"),
-        ("interval(0", "quoted inside a YAML list"),
+        ("interval(0", "quote it in YAML"),
         (constraints.boolean, "no bijection"),
         (2.5, "neither a size nor"),
     ],

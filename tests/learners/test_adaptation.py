@@ -8,7 +8,8 @@ from headrace.learners import ladder, metric
 from headrace.learners.agreement import disagreement
 from headrace.learners.bridge import bridge_estimate
 from headrace.learners.draws import Draws
-from headrace.workflows.mcmc.diagnostics import diagnose, doubts
+from headrace.workflows.mcmc.diagnostics import diagnose
+from headrace.workflows.mcmc.verdict import doubts
 
 
 @pytest.mark.parametrize("seed", range(5))

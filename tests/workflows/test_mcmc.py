@@ -1,6 +1,7 @@
 """Whole runs against exact answers. Tolerances are 4.5 of the run's own standard errors."""
 
 import math
+import signal
 
 import arviz
 import numpy as np
@@ -18,6 +19,7 @@ from headrace.envs import (
     ManyWell,
 )
 from headrace.workflows import MCMC, load, resume
+from headrace.workflows.loop import Loop
 
 unconverged = pytest.mark.filterwarnings("ignore::headrace.envs.ConvergenceWarning")
 
@@ -118,8 +120,8 @@ def test_a_mode_that_is_found_after_warm_up_restarts_it_with_tempering(draw, mon
 
     finish = Warmup.finish
 
-    def with_a_discovery(warmup):
-        finish(warmup)
+    def with_a_discovery(warmup, **verdict):
+        finish(warmup, **verdict)
         if warmup.rungs == 1:
             warmup.chains.z[0] = (30 - warmup.tuning.shift) / warmup.tuning.scale
 
@@ -130,7 +132,7 @@ def test_a_mode_that_is_found_after_warm_up_restarts_it_with_tempering(draw, mon
     assert_mean(result, lambda x: x > 15, 0.5)
 
 
-@pytest.mark.parametrize(("kernel", "steps"), [(None, 3000), ("gibbs", 1500), ("gwg", 12000)])
+@pytest.mark.parametrize(("kernel", "steps"), [(None, 3000), ("gibbs", 2500), ("gwg", 12000)])
 def test_critical_ising(draw, kernel, steps):
     result = draw(ising := Ising(side=4), steps, kernel=kernel, temperatures=4, chains=16)
     assert set(np.unique(result.draws)) == {0, 1}
@@ -145,13 +147,15 @@ def test_a_numpy_black_box(draw):
 
 
 @unconverged
-def test_a_named_target_that_branches_is_called_row_by_row(draw):
+def test_a_named_target_that_branches_is_called_row_by_row(draw, capsys):
     result = draw(
         lambda p: -p["a"] if p["a"] > 1 else -1 + 0 * p["a"],
         40,
+        {"quiet": False},
         params={"a": "interval(0, 3)"},
         log_z=False,
     )
+    assert "vmap cannot batch test_mcmc.py, line" in capsys.readouterr().err
     assert_mean(result, lambda p: p["a"] < 1, 1 / (2 - math.exp(-2)))
 
 
@@ -159,6 +163,45 @@ def test_unadjusted_langevin_keeps_the_step_that_it_is_given(draw):
     result = draw(normal, 800, dim=2, kernel="ula", step_size=0.5)
     assert_mean(result, torch.square, 4 / 3)
     assert "log_z" not in result.summary
+
+
+@unconverged
+def test_a_learned_langevin_step_has_a_small_bias_and_survives_tempering(draw):
+    assert 1 < draw(normal, 500, dim=2, kernel="ula").draws.std() < 1.1
+    tempered = draw(GaussianMixture(), 500, {"out": "other"}, kernel="ula")
+    assert tempered.summary["temperatures"] > 1
+    assert abs(tempered.draws).max() < 15
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "message"),
+    [
+        (GaussianMixture(), {"chains": 1, "temperatures": 1}, "had not come to agree"),
+        (Ising(side=4, beta=5), {"init": [1] * 16, "temperatures": 1}, "never moved"),
+        (
+            lambda p: D.Beta(0.1, 0.1).log_prob(p["a"]),
+            {"params": {"a": "unit_interval"}},
+            "of a bound",
+        ),
+    ],
+    ids=["one chain", "frozen", "bound"],
+)
+def test_wrong_draws_that_r_hat_cannot_see_are_doubted(draw, target, settings, message):
+    with pytest.warns(ConvergenceWarning, match=message):
+        draw(target, 1000, log_z=False, **settings)
+
+
+def test_a_parameter_with_a_large_bound(draw):
+    result = draw(lambda p: 1.7e9 - p["t"], params={"t": "greater_than(1.7e9)"})
+    assert_mean(result, lambda p: p["t"] - 1.7e9, 1)
+
+
+def test_a_resume_with_a_huge_budget_that_is_stopped_keeps_the_draws(draw, monkeypatch):
+    first = draw(normal, 300, dim=2, log_z=False)
+    monkeypatch.setattr(Loop, "_log", lambda *args: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        resume(first.path, MCMC(target=normal, dim=2, compile=False), steps=10**9, quiet=True)
+    assert np.array_equal(load(first.path).draws[:, :300], first.draws)
 
 
 class Offset(torch.nn.Module):
@@ -176,6 +219,7 @@ def test_a_float32_module_is_widened_if_its_log_density_is_large(draw, offset, d
     result = draw(module := Offset(offset), 400, dim=2)
     assert (result.draws.dtype, module.layer.weight.dtype) == (dtype, torch.float32)
     assert module.layer.weight.grad is None
+    assert_mean(result, module, -1 - offset)
     assert_mean(result, torch.square, 1)
     assert_log_z(result, math.log(2 * math.pi) - offset)
 
@@ -224,10 +268,32 @@ def by_batch_norm(x):
         (lambda x: normal(x.detach()), {}, "gradient.*detach.*rwmh"),
         (lambda x: -np.sum(np.asarray(x) ** 2, axis=1), {}, "gradient.*rwmh"),
         (lambda x: x @ torch.ones(4), {}, r"(?s)target raised.*test_mcmc.py"),
-        (lambda x: D.Exponential(1.0).log_prob(x).sum(dim=1), {}, "Constrain them with params"),
+        (
+            lambda x: D.Exponential(1.0).log_prob(x).sum(dim=1),
+            {},
+            "give each parameter its constraint",
+        ),
+        (
+            lambda p: D.Exponential(1.0).log_prob(p["t"]) - p["t"] ** 2,
+            {"dim": None, "params": {"t": ()}},
+            "its constraint",
+        ),
+        (
+            lambda p: D.Bernoulli(logits=p["a"]).log_prob(torch.tensor(2.0)) - p["a"] ** 2,
+            {"dim": None, "params": {"a": ()}},
+            "Check the data",
+        ),
+        (
+            lambda p: (torch.ones(2).double() @ p["a"]) * p["typo"],
+            {"dim": None, "params": {"a": 2}},
+            "KeyError: 'typo'",
+        ),
+        (lambda x: -normal(x), {}, "improper"),
         (lambda x: normal(x[:, 1:]) + 0 * x[:, 0], {}, "improper"),
         (normal, {"init": [0, 0]}, r"init must have the shape \(3,\)"),
-        (lambda x: x.log().sum(dim=1), {"init": [1, 1, -1]}, "row 0 of init is nan"),
+        (lambda x: x.log().sum(dim=1), {"init": [1, 1, -1]}, "point 1 of init is nan"),
+        (normal, {"init": [[0, 0, 0], [0, math.nan, 0]]}, "NaN in point 2"),
+        (lambda x: (x.sum(dim=1) == 2).log(), {"binary": True}, "chains cannot move"),
         (normal, {"kernel": "nuts"}, "no kernel 'nuts'"),
         (normal, {"kernel": "gibbs"}, "binary=True"),
         (normal, {"kernel": "block_gibbs", "binary": True}, "needs a target with `blocks`"),

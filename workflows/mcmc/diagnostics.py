@@ -1,4 +1,4 @@
-"""R-hat, effective sample sizes and standard errors, and whether they allow trust."""
+"""R-hat, effective sample sizes and standard errors."""
 
 import math
 import warnings
@@ -12,7 +12,6 @@ from ...envs.env import Array
 from ...learners.agreement import arviz, normal_scores, split_rhat, strays
 from ..embedded import usable_cpus
 
-MAX_RHAT, MIN_ESS = 1.01, 400
 FEWEST_DRAWS = 8
 FIGURES = ("mean", "sd", "mcse", "ess_bulk", "ess_tail", "rhat")
 
@@ -52,30 +51,11 @@ def extremes(table: dict[str, Array], draws: int) -> dict[str, float]:
     """The worst figures of any parameter. If all are constant, the chains agree."""
     return {
         "rhat_max": float(np.fmax.reduce(table["rhat"][:-1], initial=1.0)),
-        "ess_min": float(np.nan_to_num(np.fmin.reduce(_least_ess(table)[:-1]), nan=draws)),
+        "ess_min": float(np.nan_to_num(np.fmin.reduce(least_ess(table)[:-1]), nan=draws)),
     }
 
 
-def doubts(table: dict[str, Array], names: Sequence[str], connected: bool) -> list[str]:
-    """Reasons not to trust the draws."""
-    found, rhat, ess = [], table["rhat"], _least_ess(table)
-    if (rhat >= MAX_RHAT).any():
-        worst = int(np.nanargmax(rhat))
-        found.append(f"R-hat is {rhat[worst]:.3f} for {names[worst]} (it must be below {MAX_RHAT})")
-    if (ess < MIN_ESS).any():
-        worst = int(np.nanargmin(ess))
-        found.append(f"{names[worst]} has {ess[worst]:.0f} effective draws (it needs {MIN_ESS})")
-    if table["strays"].any():
-        worst = int(table["strays"].argmax())
-        found.append(
-            f"{table['strays'][worst]:.0f} chain(s) sit apart from the rest in {names[worst]}"
-        )
-    if not connected:
-        found.append("too few states have crossed the tempering ladder to weigh the modes")
-    return found
-
-
-def _least_ess(table: dict[str, Array]) -> Any:
+def least_ess(table: dict[str, Array]) -> Any:
     return np.fmin(table["ess_bulk"], table["ess_tail"])
 
 

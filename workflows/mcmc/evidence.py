@@ -17,7 +17,7 @@ from ...models.chains import Chains, Tuning
 
 GOOD_ERROR = 0.005
 SHARE_OF_CALLS, FREE_CALLS = 0.15, 2000
-"""Of the target, for each actor. The allowance is never more than the run itself made."""
+"""Batched calls of the target, for each actor. The free ones are at most half of the run's own."""
 GOOD_VARIANCE = 1.0
 """Annealing gets four times the levels while one path's variance is above this."""
 MOST_BATCHES = 400
@@ -39,7 +39,7 @@ class Evidence:
         warmup, totals = self.learner["warmup"], self.learner["totals"]
         self._tuning, chains = Tuning(**warmup["tuning"]), Chains(**warmup["chains"])
         self._steps = chains.size[0, :, None] * chains.stretch[0]
-        left = max(SHARE_OF_CALLS * totals["calls"], min(totals["calls"], FREE_CALLS))
+        left = max(SHARE_OF_CALLS * totals["calls"], min(totals["calls"] / 2, FREE_CALLS))
         levels = 1
         batches: list[Array] = []
         while True:

@@ -16,6 +16,8 @@ COLUMNS, CHAINS, POINTS, PAIR_POINTS = 5, 4, 1000, 5000
 def choose(table: dict[str, Array], fixed: Sequence[int]) -> list[int]:
     """The first columns, and the one with the worst R-hat."""
     free = np.setdiff1d(np.arange(len(table["rhat"]) - 1), fixed)
+    if not len(free):
+        return [0]
     worst = free[np.nan_to_num(table["rhat"][free]).argmax()]
     return sorted({int(worst), *free[free != worst][: COLUMNS - 1].tolist()})
 
@@ -47,6 +49,7 @@ def pairs(draws: Array, names: Sequence[str], shown: list[int]) -> "Figure":
         elif j == i:
             _histogram(ax, points[:, shown[i]])
             ax.set_yticks([])
+            ax.set_title(names[shown[i]], fontsize="medium", parse_math=False)
         else:
             ax.plot(points[:, shown[j]], points[:, shown[i]], ".", markersize=1.5, alpha=0.3)
         ax.set_xlabel(names[shown[j]] if i == n - 1 else "", parse_math=False)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ...envs import InputError
+from ...envs.density import InFloat64, validating
 from ...envs.env import Array
 from ...envs.params import by_name, column_names
 from ...envs.points import is_allowed, read_points
@@ -113,7 +114,9 @@ class MCMCResult(Result):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file for `arviz.from_netcdf`."""
-        with replacing(Path(path).expanduser()) as partial:
+        if (path := Path(path).expanduser()).suffix.lower() in (".csv", ".tsv", ".txt", ".json"):
+            raise InputError(f"{path} would be netCDF, so end it in .nc. For CSV, use sample.")
+        with replacing(path) as partial:
             self._tree().to_netcdf(partial, engine="h5netcdf")
 
     def write_samples(self, file: TextIO, n: int, seed: int | None) -> None:
@@ -170,7 +173,7 @@ class MCMCResult(Result):
         rows, parts = self._table.reshape(chains * draws, -1)[:, :-1], []
         for chunk in np.array_split(rows, min(len(rows), 1 + len(rows) * width // CHUNK_VALUES)):
             x = torch.tensor(chunk, dtype=torch.float64)
-            with torch.no_grad():
+            with torch.no_grad(), validating(False), InFloat64():
                 named = self._problem["named"]
                 values = torch.vmap(function)(by_name(self._shapes, x)) if named else function(x)
             parts.append(np.asarray(values, dtype=float))
@@ -187,6 +190,8 @@ class MCMCResult(Result):
         rows["Sampled"] = f"{work} in {show('train_seconds', '.1f')} s"
         if summary["temperatures"] > 1:
             rows["Sampled"] += f", with {summary['temperatures']} temperatures"
+        if summary["compile_seconds"] >= 1:
+            rows["Sampled"] += f", and {show('compile_seconds', '.0f')} s to compile"
         rows["Kept"] = f"{show('draws', ',')} draws of each chain (1 step in {show('thin', ',')})"
         rows["Worst"] = f"R-hat {show('rhat_max')}, {show('ess_min', ',.0f')} effective draws"
         if "log_z" in summary:
@@ -196,17 +201,19 @@ class MCMCResult(Result):
             rows["Rejected"] = (
                 f"{show('divergences', ',')} divergent, {show('nan_proposals', ',')} NaN"
             )
+            rows["Rejected"] += f", of {show('samples', ',')} proposals"
         if "compile_error" in summary:
             rows["Uncompiled"] = summary["compile_error"]
         rows["Pictures"] = ", ".join(str(self.path / PICTURES[name]) for name in ("trace", "pairs"))
+        listed = LISTED + (len(self.names) == LISTED + 1)
         rows["\n" + " " * 12] = "".join(f"{figure:>11}" for figure in FIGURES)
-        for name, figures in list(summary["parameters"].items())[:LISTED]:
+        for name, figures in list(summary["parameters"].items())[:listed]:
             forms = zip(FIGURES, (".4g", ".4g", ".2g", ",.0f", ",.0f", ".3f"), strict=True)
             cells = (
                 "" if figures[key] is None else format(figures[key], form) for key, form in forms
             )
             rows[name + " "] = "".join(f"{cell:>11}" for cell in cells)
-        if (more := len(self.names) - LISTED) > 0:
+        if (more := len(self.names) - listed) > 0:
             rows["…"] = f"{more:,} more in summary.json"
         return rows
 

@@ -104,8 +104,8 @@ class MCMC(Workflow):
     `block_gibbs` or `gwg`. By default `hmc`; for binary vectors `block_gibbs` where the target
     offers blocks, else `gibbs`."""
     chains: int | None = Field(default=None, ge=1, le=2**20)
-    """Over all actors. By default up to 256 for each, and fewer if the target is large or slow, or
-    is tempered."""
+    """Over all actors. By default up to 1,024 for each, and fewer if the target is large or slow,
+    or mixes slowly."""
     init: Annotated[Any, PlainSerializer(_describe_init)] = None
     """Where warm-up starts: a vector or a dict of parameters, or several along a first axis. By
     default, at random on scales from 0.3 to 100."""

@@ -15,7 +15,7 @@ from ...envs import HeadraceError, InputError, Target
 from ...envs.density import Density
 from ...envs.params import column_names
 from ...envs.starts import find_starts
-from ...learners.adapter import Adapter, Schedule
+from ...learners.adapter import Adapter, Schedule, without_draws
 from ...learners.agreement import arviz
 from ...learners.draws import by_chain
 from ...learners.warmup import LEAN_ROWS, Wishes
@@ -24,19 +24,20 @@ from ..crew import Crew, local_device
 from ..options import Options
 from ..workflow import Display, Needs, Roles, Setup
 from . import picture
-from .diagnostics import FEWEST_DRAWS, diagnose, doubts, extremes
+from .diagnostics import FEWEST_DRAWS, diagnose, extremes
 from .evidence import Evidence
 from .settings import MCMC
+from .verdict import doubts, verdict
 
 DEFAULT_SECONDS, ENOUGH_RHAT, ENOUGH_ESS = 300.0, 1.007, 10_000
 """With no budget a run stops at these, which put a mean's error near 1% of its deviation."""
 FEWEST_ROWS, MOST_ROWS, VALUES, GPU_FACTOR = 8, 1024, 2**14, 32
 """An actor moves about this many values at once: fewer waste calls, and more shorten the chains."""
 SLOW_CALL_SECONDS = 4e-4
-MAX_ROUNDING = 0.05
 SHORTEST_LIMIT = 2048
 """Trials in warm-up grow to the run's own steps, or to this if those are fewer."""
 NEEDS = Needs(light_learner=True)
+LOOPED = "The target is called once for each chain, which is slow: vmap cannot batch {}"
 
 DISPLAY = Display(
     groups={
@@ -104,14 +105,15 @@ class MCMCSupervisor:
 
     def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
         workflow, options = self._workflow, self._options
-        self._rows, jobs = (
-            self._rows_for_one(crew.device),
-            min(len(crew.actors), workflow.chains or math.inf),
-        )
+        budget, earlier = options.budget(Budget(seconds=DEFAULT_SECONDS)), 0.0
+        self._rows, jobs = self._rows_for_one(crew.device), len(crew.actors)
+        jobs = min(jobs, workflow.chains or jobs)
         if saved:
-            jobs = min(jobs, len(saved["trainer"]["learner"]["warmup"]["chains"]["z"]))
-            _reopen_if_hurried(saved["trainer"], summary)
-        jobs, budget = int(jobs), options.budget(Budget(seconds=DEFAULT_SECONDS))
+            trainer = saved["trainer"]
+            jobs = min(jobs, len(trainer["learner"]["warmup"]["chains"]["z"]))
+            earlier = trainer["progress"]["train_seconds"]
+            if summary.get("converged") is False and (budget.seconds or math.inf) > 1.5 * earlier:
+                _reopen_if_hurried(trainer)
         self._require_room(workflow.chains or jobs * self._rows)
         wishes = Wishes(
             kernel=workflow.kernel_name,
@@ -127,6 +129,7 @@ class MCMCSupervisor:
         schedule = Schedule(
             budget.steps,
             budget.seconds,
+            earlier,
             options.open_ended,
             options.timed,
             workflow.compile,
@@ -143,11 +146,13 @@ class MCMCSupervisor:
             Pace.in_rounds(jobs, 0 if options.actors == 0 else len(crew.actors)),
             budget,
             {"kernel": wishes.kernel, "dim": self._density.layout.dim},
+            LOOPED.format(why) if (why := self._density.why_looped) else None,
             evaluation_share=0.2 if options.open_ended else 0.03,
         )
 
     def during(self, preview: dict[str, Any], step: int) -> dict[str, Any]:
         """From a thinned share of the draws, so the ESS may be well below that of all."""
+        self._done = False
         if not preview or (draws := preview["draws"]).shape[1] < FEWEST_DRAWS:
             return {}
         table, n = diagnose(draws, self._fixed, self._density.binary), draws[:, :, 0].size
@@ -175,6 +180,7 @@ class MCMCSupervisor:
             "temperatures": len(tuning.beta),
             "round_trips": int(warmup["trips"]),
             "dtype": tuning.dtype,
+            "compile_seconds": totals["compile_seconds"],
         }
         if not self._density.binary:
             identity = tuning.scale.ndim == 1 and (tuning.scale == 1).all()
@@ -193,19 +199,11 @@ class MCMCSupervisor:
         learner, density = checkpoint["trainer"]["learner"], self._density
         if not summary["draws"]:
             raise HeadraceError("Time ran out before the first draw. Allow more seconds.")
-        draws, rounding = by_chain(learner["draws"]), learner["warmup"]["rounding"]
+        draws = by_chain(learner["draws"])
         table = diagnose(draws, self._fixed, density.binary)
-        found, advice = (
-            doubts(table, self._names, learner["connected"]),
-            "Resume it with a larger budget.",
-        )
-        if rounding > MAX_ROUNDING and (summary["dtype"] == "float32" or not density.precise):
-            found.insert(0, f"in float32, log p is off by about {rounding:.2g}")
-            advice = "Use float64, in dtype and in the target."
-        verdict: dict[str, Any] = {"converged": not found}
-        if found:
-            verdict["warning"] = f"Not converged: {'; '.join(found)}. {advice}"
-        summary = verdict | summary | extremes(table, draws[:, :, 0].size)
+        warning = verdict(table, self._names, learner, density)
+        first = {"converged": False, "warning": warning} if warning else {"converged": True}
+        summary = first | summary | extremes(table, draws[:, :, 0].size)
 
         if self._workflow.log_z and summary["kernel"] != "ula":
             rng = np.random.default_rng([self._options.seed, summary["updates"]])
@@ -259,10 +257,10 @@ class MCMCSupervisor:
             )
 
 
-def _reopen_if_hurried(trainer: dict[str, Any], summary: dict[str, Any]) -> None:
+def _reopen_if_hurried(trainer: dict[str, Any]) -> None:
     """If time cut warm-up short and the draws then failed, more of them would fail too."""
     learner = trainer["learner"]
-    if learner["warmup"]["hurried"] and summary.get("converged") is False:
+    if learner["warmup"]["hurried"]:
         learner.pop("draws", None)
-        learner["totals"] = {key: learner["totals"][key] for key in ("calls", "warmup_steps")}
+        learner["totals"] = without_draws(learner["totals"])
         trainer["progress"] |= {"steps": 0, "samples": 0}
