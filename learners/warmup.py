@@ -250,6 +250,8 @@ class Warmup:
     def _set_leaps(self, longest: float, shortest: float, limit: int) -> float:
         """Returns the factor on the step size that goes with them."""
         size, given = float(np.median(self.chains.size)), self.wishes.leapfrogs
+        # A step far below the axes is held back by a wall of -inf, which more leaps would only hit.
+        size = max(size, 0.3 * min(shortest, longest) * len(self.tuning.shift) ** -0.25)
         fewest, most, factor = strides.trajectory(size, longest, shortest, limit)
         self.tuning = replace(self.tuning, leaps=(given or fewest, given or most))
         return 1.0 if given else factor

@@ -202,7 +202,9 @@ class MCMCSupervisor:
         draws = by_chain(learner["draws"])
         table = diagnose(draws, self._fixed, density.binary)
         warning = verdict(table, self._names, learner, density)
-        first = {"converged": False, "warning": warning} if warning else {"converged": True}
+        first: dict[str, Any] = (
+            {"converged": False, "warning": warning} if warning else {"converged": True}
+        )
         summary = first | summary | extremes(table, draws[:, :, 0].size)
 
         if self._workflow.log_z and summary["kernel"] != "ula":
