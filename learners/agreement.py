@@ -7,7 +7,7 @@ import numpy as np
 
 from ..envs.env import Array
 
-STRAY, LONG_CHAIN = 1.8, 1000
+STRAY, LONG_CHAIN = 1.8, 64
 """A chain whose mean normal score is beyond this kept to the outer 4% of the draws. Each quarter of
 a long chain is judged alone."""
 WINDOW_RHAT = 1.1

@@ -36,13 +36,12 @@ class Loop:
     def run(self) -> None:
         """Work to the budget's end and evaluate; or save, and raise what stopped the run."""
         self._meter, self._next_evaluation = Meter(self.progress), 0.0
-        self._evaluated_steps = 0  # they fall back if a learner starts over
         crew, trainer = self.crew, self.crew.trainer
         crew.store.submit("open", self.setup.pace, self.progress.updates)()
         with deferred_interrupts() as interrupts:
             try:
                 crew.start(self.setup.pace, self.setup.budget)
-                report = self._train(interrupts)
+                self._train(interrupts)
                 crew.store.submit("close")()
                 checkpoint, summary = self._save("interrupted", trainer.submit("state")())
             except Exception:
@@ -55,7 +54,6 @@ class Loop:
         if not self.progress.steps:
             raise HeadraceError("Time ran out before the first step. Allow more seconds.")
         try:
-            self._log(report, trainer.submit("preview")())
             self.monitor.say("Evaluating the result, and estimating log Z.")
             summary, pictures = self.supervisor.final(crew, checkpoint, summary)
         except HeadraceError:
@@ -65,8 +63,7 @@ class Loop:
             self.monitor.picture(name, self.progress.updates, figure)
         self.folder.write_summary(summary | {"status": "finished"})
 
-    def _train(self, interrupts: list[int]) -> Report:
-        """Returns the last stretch's report, which is not yet logged."""
+    def _train(self, interrupts: list[int]) -> None:
         trainer, every = self.crew.trainer, self.options.evaluate_every
         saved_at = self.progress.train_seconds if self.progress.updates else -math.inf
         advance = trainer.submit("advance", STRETCH_SECONDS, every)
@@ -74,9 +71,16 @@ class Loop:
             report: Report = advance()
             now, moved = report.progress, report.progress.updates > self.progress.updates
             self.progress = now
-            done = self.supervisor.is_done() and now.steps >= self._evaluated_steps
-            if interrupts or done or self.setup.budget.spent(now) >= 1:
-                return report
+            if interrupts:
+                return
+            spent = self.setup.budget.spent(now) >= 1
+            if spent or self.supervisor.is_done():
+                # The learner has moved on since it was last judged, and now waits.
+                self._log(report, trainer.submit("preview")())
+                if spent or self.supervisor.is_done():
+                    return
+                advance = trainer.submit("advance", STRETCH_SECONDS, every)
+                continue
 
             # Queue every request first, so that the learner works on while they are dealt with.
             due = now.updates % every == 0 if every else now.train_seconds >= self._next_evaluation
@@ -95,7 +99,7 @@ class Loop:
         now = report.progress
         metrics = self._meter.read(report, self.crew.store.submit("status")())
         if preview is not None:
-            began, self._evaluated_steps = time.perf_counter(), now.steps
+            began = time.perf_counter()
             metrics |= self.supervisor.during(preview, now.updates)
             pause = (cost := time.perf_counter() - began) / self.setup.evaluation_share
             if cost < STRETCH_SECONDS:  # figures move fastest early on, and this stalls nothing
