@@ -20,8 +20,6 @@ from .agreement import disagreement
 
 SEARCH_STEPS, TUNE_STEPS, FIRST_TRIAL_STEPS, LONG_TRIAL_STEPS = 16, 32, 64, 8192
 STRAY_STEPS = 256
-LEAN_ROWS = 256
-"""For each actor, where chains mix slowly and so need length more than number."""
 MOST_SEARCHES, MOST_TUNES = 16, 6
 SEARCH_GAIN, TUNE_GAIN, LADDER_GAIN = 1.5, 0.3, 0.1
 SEARCH_LEAPS, TUNE_LEAPS, MOST_LEAPS = 4, 16, 128
@@ -50,6 +48,7 @@ class Wishes:
     rows: int
     """States that are worth moving at once, over all actors."""
     lean_rows: int
+    """The same where chains mix slowly."""
     jobs: int
     longest_trial: float
 

@@ -191,6 +191,11 @@ def test_wrong_draws_that_r_hat_cannot_see_are_doubted(draw, target, settings, m
         draw(target, 1000, log_z=False, **settings)
 
 
+def test_a_small_cap_means_fewer_chains_and_not_an_error(draw):
+    result = draw(normal, 2000, dim=10, max_mb=0.3, log_z=False)
+    assert 0.1e6 < result.draws.nbytes <= 0.3e6
+
+
 def test_a_parameter_with_a_large_bound(draw):
     result = draw(lambda p: 1.7e9 - p["t"], params={"t": "greater_than(1.7e9)"})
     assert_mean(result, lambda p: p["t"] - 1.7e9, 1)

@@ -1,7 +1,6 @@
 """The driver's side of an MCMC run."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +17,7 @@ from ...envs.starts import find_starts
 from ...learners.adapter import Adapter, Schedule, without_draws
 from ...learners.agreement import arviz
 from ...learners.draws import by_chain
-from ...learners.warmup import LEAN_ROWS, Wishes
+from ...learners.warmup import Wishes
 from ...models.chains import Tuning
 from ..crew import Crew, local_device
 from ..options import Options
@@ -28,12 +27,10 @@ from .diagnostics import FEWEST_DRAWS, diagnose, extremes
 from .evidence import Evidence
 from .settings import MCMC
 from .verdict import doubts, verdict
+from .width import rows_for_one
 
 DEFAULT_SECONDS, ENOUGH_RHAT, ENOUGH_ESS = 300.0, 1.007, 10_000
 """With no budget a run stops at these, which put a mean's error near 1% of its deviation."""
-FEWEST_ROWS, MOST_ROWS, VALUES, GPU_FACTOR = 8, 1024, 2**14, 32
-"""An actor moves about this many values at once: fewer waste calls, and more shorten the chains."""
-SLOW_CALL_SECONDS = 4e-4
 SHORTEST_LIMIT = 2048
 """Trials in warm-up grow to the run's own steps, or to this if those are fewer."""
 NEEDS = Needs(light_learner=True)
@@ -84,7 +81,6 @@ class MCMCSupervisor:
             "shapes": {name: list(shape) for name, shape in layout.shapes.items()},
             "named": self._density.named,
             "binary": self._density.binary,
-            "fixed": self._fixed,
             "points": points.numpy(),
             "log_p": self._density(points).numpy(force=True),
         }
@@ -106,8 +102,9 @@ class MCMCSupervisor:
     def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
         workflow, options = self._workflow, self._options
         budget, earlier = options.budget(Budget(seconds=DEFAULT_SECONDS)), 0.0
-        self._rows, jobs = self._rows_for_one(crew.device), len(crew.actors)
-        jobs = min(jobs, workflow.chains or jobs)
+        jobs = min(len(crew.actors), workflow.chains or len(crew.actors))
+        timed, points = options.timed or bool(options.seconds), torch.tensor(self.problem["points"])
+        self._rows, lean_rows = rows_for_one(self._density, points, workflow.max_mb / jobs, timed)
         if saved:
             trainer = saved["trainer"]
             jobs = min(jobs, len(trainer["learner"]["warmup"]["chains"]["z"]))
@@ -122,7 +119,7 @@ class MCMCSupervisor:
                 include={"step_size", "leapfrogs", "temperatures", "dtype", "chains"}
             ),
             rows=jobs * self._rows,
-            lean_rows=jobs * (min(self._rows, LEAN_ROWS) if crew.device == "cpu" else self._rows),
+            lean_rows=jobs * lean_rows,
             jobs=jobs,
             longest_trial=max(SHORTEST_LIMIT, budget.steps or math.inf),
         )
@@ -131,7 +128,7 @@ class MCMCSupervisor:
             budget.seconds,
             earlier,
             options.open_ended,
-            options.timed,
+            timed,
             workflow.compile,
             workflow.max_mb * 1e6,
             len(self._names),
@@ -226,30 +223,6 @@ class MCMCSupervisor:
             "pairs": picture.pairs(draws, self._names, shown),
         }
 
-    def _rows_for_one(self, device: str) -> int:
-        """States for an actor to move at once. Fewer, if that makes a slow target much faster."""
-        most, dim = 1 if device == "cpu" else GPU_FACTOR, self._density.layout.dim
-        rows = int(
-            np.clip(2 ** round(math.log2(most * VALUES / dim)), FEWEST_ROWS, most * MOST_ROWS)
-        )
-        points = torch.tensor(self.problem["points"])
-
-        def seconds(n: int) -> float:
-            x, began = points[torch.arange(n) % len(points)], time.perf_counter()
-            with torch.no_grad():
-                self._density(x)
-            return time.perf_counter() - began
-
-        if not self._options.timed or device != "cpu":
-            return rows if device != "cpu" else min(rows, LEAN_ROWS)
-        n, limit = (
-            FEWEST_ROWS,
-            max(SLOW_CALL_SECONDS, 2 * min(seconds(FEWEST_ROWS) for _ in "12")),
-        )
-        while n < rows and any(seconds(2 * n) < limit for _ in "123"):
-            n *= 2
-        return n
-
     def _require_room(self, chains: int) -> None:
         needed = 2 * FEWEST_DRAWS * chains * len(self._names) * 8 / 1e6
         if needed > self._workflow.max_mb:
@@ -260,9 +233,9 @@ class MCMCSupervisor:
 
 
 def _reopen_if_hurried(trainer: dict[str, Any]) -> None:
-    """If time cut warm-up short and the draws then failed, more of them would fail too."""
+    """If the budget cut warm-up short and the draws then failed, more of them would fail too."""
     learner = trainer["learner"]
-    if learner["warmup"]["hurried"]:
+    if learner["warmup"]["hurried"] or learner["warmup"]["dropped_dissent"]:
         learner.pop("draws", None)
         learner["totals"] = without_draws(learner["totals"])
         trainer["progress"] |= {"steps": 0, "samples": 0}
