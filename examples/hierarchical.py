@@ -29,5 +29,5 @@ if __name__ == "__main__":
 
     rates, errors = result.expectation(lambda p: log_odds(p).sigmoid())
     print(f"The clinic where all 8 recovered has a rate of {rates[0]:.3f} ± {errors[0]:.4f}.")
-    print(f"log evidence {result.summary['log_z']:.2f} ± {result.summary['log_z_se']:.2f}")
+    print(f"log evidence {result.summary['log_z']:.3f} ± {result.summary['log_z_se']:.3f}")
     result.export(result.path / "draws.nc")  # for arviz.from_netcdf
