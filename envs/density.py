@@ -119,6 +119,11 @@ class Density:
             return function(given)
 
 
+def offers_blocks(target: object) -> bool:
+    """Whether a binary target has what block Gibbs needs."""
+    return hasattr(target, "blocks") and hasattr(target, "log_odds")
+
+
 class InFloat64(TorchFunctionMode):
     """Widens every float32 tensor that goes into an operation or comes out of one."""
 

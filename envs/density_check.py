@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .density import UNDEFINED, Density, validating
+from .density import UNDEFINED, Density, offers_blocks, validating
 from .errors import InputError, own_traceback
 from .starts import find_starts, scatter
 
@@ -33,8 +33,8 @@ def inspect_target(density: Density, init: Tensor | None) -> tuple[Density, Tens
     _require_separate_rows(density, points, scatter(density, n, generator, 1.0))
     if density.binary:
         _require_a_flip(density, points)
-    if density.binary and hasattr(density.target, "blocks") and hasattr(density.target, "log_odds"):
-        _require_true_blocks(density, points)
+        if offers_blocks(density.target):
+            _require_true_blocks(density, points)
     return density, points
 
 
@@ -141,14 +141,14 @@ def _require_a_flip(density: Density, x: Tensor) -> None:
 def _require_true_blocks(density: Density, x: Tensor) -> None:
     """Flipping a whole block must change log p by the sum of its sites' log odds."""
     target: Any = density.target
-    blocks, odds = torch.as_tensor(target.blocks), density.log_odds(x)
+    blocks, odds, log_p = torch.as_tensor(target.blocks), density.log_odds(x), density(x)
     if blocks.shape != x.shape[1:] or odds.shape != x.shape:
         raise InputError(
             "The target's blocks must have the shape [dim], and its log_odds [n, dim]."
         )
     for block in blocks.unique():
         flipped = density(torch.where(blocks == block, 1 - x, x))
-        expected = density(x) + ((1 - 2 * x) * odds)[:, blocks == block].sum(dim=1)
+        expected = log_p + ((1 - 2 * x) * odds)[:, blocks == block].sum(dim=1)
         if not _close(replace(density, precise=False), flipped, expected):
             raise InputError(
                 f"The target's log_odds disagree with its log-density, or the sites of block "

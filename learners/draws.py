@@ -52,3 +52,8 @@ class Draws:
 def by_chain(draws: Array) -> Array:
     """A view as [chain, draw, column]."""
     return draws.transpose(2, 0, 1)
+
+
+def at_random(draws: Array, n: int, rng: np.random.Generator) -> Array:
+    """`n` rows of [chain, draw, column], with replacement."""
+    return draws[tuple(rng.integers(size, size=n) for size in draws.shape[:2])]

@@ -11,7 +11,7 @@ from ...actors.peer import Peer
 from ...envs.env import Array
 from ...envs.params import Layout
 from ...learners.bridge import bridge_estimate
-from ...learners.draws import by_chain
+from ...learners.draws import at_random, by_chain
 from ...learners.metric import undo
 from ...models.chains import Chains, Tuning
 
@@ -66,8 +66,7 @@ class Evidence:
 
     def _starts(self) -> Array:
         """Draws at random, as the kernel sees them."""
-        draws = by_chain(self.learner["draws"])
-        chosen = draws[tuple(self.rng.integers(size, size=self.paths) for size in draws.shape[:2])]
+        chosen = at_random(by_chain(self.learner["draws"]), self.paths, self.rng)
         x = self.layout.from_columns(torch.tensor(chosen[:, :-1], dtype=torch.float64)).numpy()
         if (finite := np.flatnonzero(np.isfinite(x).all(axis=1))).size:  # else rounded onto a bound
             x = x[np.resize(finite, len(x))]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...envs.env import Array
+from ...learners.draws import at_random
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,7 +41,7 @@ def trace(draws: Array, names: Sequence[str], shown: list[int], thin: int) -> "F
 def pairs(draws: Array, names: Sequence[str], shown: list[int]) -> "Figure":
     """Each column against each other, with its histogram on the diagonal."""
     rng, n = np.random.default_rng(0), len(shown)
-    points = draws[tuple(rng.integers(size, size=PAIR_POINTS) for size in draws.shape[:2])]
+    points = at_random(draws, PAIR_POINTS, rng)
     figure = _figure(side := 1.6 * n + 1.5, side)
     axes = figure.subplots(n, n, squeeze=False, sharex="col")
     for (i, j), ax in np.ndenumerate(axes):

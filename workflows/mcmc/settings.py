@@ -19,7 +19,7 @@ from torch import Tensor
 from ...envs import TARGETS, InputError
 from ...envs.arguments import NOT_SAVED, saveable
 from ...envs.code import load_code, name_code, names_code
-from ...envs.density import Density
+from ...envs.density import Density, offers_blocks
 from ...envs.density_check import inspect_target, missing_gradient
 from ...envs.params import Layout, Param
 from ...envs.points import read_init
@@ -148,7 +148,7 @@ class MCMC(Workflow):
             fit = (name for name, traits in KERNELS.items() if traits.binary == self.is_binary)
             kind = "a binary target" if self.is_binary else "real vectors (or set binary=True)"
             raise InputError(f"For {kind}, kernel is one of {', '.join(fit)}; not {self.kernel}.")
-        if self.kernel == "block_gibbs" and not self._offers_blocks:
+        if self.kernel == "block_gibbs" and not offers_blocks(self.target):
             raise InputError("block_gibbs needs a target with `blocks` and `log_odds`. Use gibbs.")
         unused = ["leapfrogs"] * (self.kernel_name != "hmc") + [
             "step_size",
@@ -167,7 +167,7 @@ class MCMC(Workflow):
 
     @property
     def kernel_name(self) -> str:
-        for_binary = "block_gibbs" if self._offers_blocks else "gibbs"
+        for_binary = "block_gibbs" if offers_blocks(self.target) else "gibbs"
         return self.kernel or (for_binary if self.is_binary else "hmc")
 
     @property
@@ -194,10 +194,6 @@ class MCMC(Workflow):
                 f"with PyTorch operations, or set kernel='{'gibbs' if density.binary else 'rwmh'}'."
             )
         return replace(density, gradient=gradient), points, init
-
-    @property
-    def _offers_blocks(self) -> bool:
-        return hasattr(self.target, "blocks") and hasattr(self.target, "log_odds")
 
     def _own(self, name: str, kind: type) -> Any:
         value = None if self.params else getattr(self.target, name, None)
