@@ -1,202 +1,284 @@
-"""Reads delimited text as people save it. Every cell stays text until asked for as a number."""
+"""Reads tables as people save them. Cells are streamed, and only their numbers are kept."""
 
+import glob
 import gzip
-import io
 import re
-from collections.abc import Sequence
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .env import Array
 from .errors import InputError
+from .header import BLANK, NUMBER, Row, find_header, folded
+from .header import is_number as is_number
 from .settings import suggest
 
-MAX_BYTES = 2**30
-MAX_ROWS = 5_000_000
+MAX_BYTES = 2**31
+MAX_ROWS = 10_000_000
 HEADER_WITHIN = 50
-BLANK = ("", "na", "n/a", "#n/a", "nan", "null", "nd", "n.d.")
-NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+VECTOR_ROWS = 2048
+"""DuckDB hands over results in multiples of this."""
 
 Column = str | int
 """A column's name, in any letter case, or its position counted from 1."""
 
 
 class Table:
-    """The rows of a CSV or TSV file that follow its header. Empty rows are left out.
+    """The rows of a CSV, TSV or Parquet file, or of a DataFrame.
 
-    The header is the first row that holds one of the `expected` names, or else the widest row of
-    words above the first number. A file may have none.
+    In a text file they are the rows below the header, which the `expected` names help to find,
+    less the empty ones.
     """
 
-    def __init__(self, path: Path, expected: Sequence[Column] = ()) -> None:
+    def __init__(self, source: Any, expected: Sequence[Column] = ()) -> None:
         import duckdb  # slow to import, and actors never read tables
 
-        self.path = path
-        if not path.is_file():
-            raise InputError(f"There is no file {path}.")
+        self.path: Path | str = source if isinstance(source, Path) else "the data"
+        self.names: list[str] = []
         self._db = duckdb.connect(
-            config={"autoinstall_known_extensions": False, "temp_directory": ""}
+            config={
+                "autoinstall_known_extensions": False,
+                "enable_external_file_cache": False,
+                "temp_directory": "",
+                "threads": 1,
+            }
         )
-        try:
-            raw = self._db.read_csv(
-                _utf8(path),
-                header=False,
-                all_varchar=True,
-                null_padding=True,
-                comment="",
-                parallel=False,
-            )
-            self._cells = [f"c{i}" for i in range(len(raw.columns))]
-            trimmed = (
-                f"nullif(trim(\"{column}\", ' \t\xa0'), '') AS {cell}"
-                for column, cell in zip(raw.columns, self._cells, strict=True)
-            )
-            raw.select(", ".join(trimmed)).filter(self._any_of(self._cells)).to_table("cells")
-        except duckdb.Error as error:
-            cause = " ".join(re.split("Possible|The search space", str(error))[0].split())[:300]
-            raise InputError(f"{path} does not read as CSV or TSV. {cause}") from None
+        with self._reading():
+            if not isinstance(source, Path):
+                self._open_typed(self._db.from_df(source), source.columns)
+            elif not source.is_file():
+                raise InputError(f"There is no file {source}.")
+            elif source.suffix.lower() in (".parquet", ".pq"):
+                raw = self._db.read_parquet(glob.escape(str(source)), hive_partitioning=False)
+                self._open_typed(raw, raw.columns)
+                self._limit(self._most_rows, 8 * self._most_rows * self.width)
+            else:
+                self._open_text(source, [name for name in expected if isinstance(name, str)])
+        if not (rows := next(self.rows(HEADER_WITHIN), None)):
+            raise InputError(f"{self.path} has no rows of data.")
+        self.first_row: Row = next((row for row in rows if any(map(is_number, row))), rows[0])
 
-        head = self._db.sql(f"FROM cells LIMIT {HEADER_WITHIN}").fetchall()
-        header = _find_header(path, head, expected)
-        self._first = 0 if header is None else header + 1
-        if len(head) <= self._first:
-            raise InputError(f"{path} has no rows of data.")
-        rows = head[self._first :]
-        self.first_row: tuple[str | None, ...] = next(
-            (r for r in rows if any(map(is_number, r))), rows[0]
-        )
-        self.names: list[str] = [] if header is None else [name or "" for name in head[header]]
-        self._refuse_overhang(head[self._first if header is None else header])
+    @property
+    def width(self) -> int:
+        return len(self._types)
 
     def find(self, column: Column) -> list[int]:
         """The positions, from 0, of every column with this name."""
-        if isinstance(column, int):
-            if 1 <= column <= len(self._cells):
-                return [column - 1]
-            raise InputError(f"{self.path} has {len(self._cells)} columns, so none is {column}.")
-        if found := [i for i, name in enumerate(self.names) if _same(name, column)]:
-            return found
-        hint = (
-            suggest(column, filter(None, self.names))
-            if self.names
-            else f"It begins {self.first_row}."
-        )
-        raise InputError(f"{self.path} has no column {column!r}. {hint}")
+        return find_column(self.path, self.names, self.width, column)
 
     def label(self, position: int) -> str:
         """How messages refer to a column."""
-        name = self.names[position] if self.names else ""
-        return f"column {name!r}" if name else f"column {position + 1}"
+        return column_label(self.names, position)
 
     def where(self, row: int, position: int) -> str:
         """How messages refer to a cell."""
         return f"{self.path}, data row {row + 1}, {self.label(position)}"
 
+    def rows(self, size: int) -> Iterator[Sequence[Row]]:
+        """The cells as text, `size` rows at a time, with None for an empty one."""
+        with self._reading():
+            result = self._select([_text(i) for i in range(self.width)])
+            while rows := result.fetchmany(size):
+                yield rows
+
     def text(self, position: int) -> list[str]:
         """A column as text, with '' for an empty cell."""
-        return list(self._select(f"coalesce(c{position}, '')"))
+        return list(self._column(f"coalesce({_text(position)}, '')"))
 
     def numbers(self, position: int) -> Array:
         """A column as float64, with NaN for a cell that is empty or reads NA or the like."""
-        cell, text = f"replace(c{position}, '−', '-')", f"coalesce(c{position}, '')"
-        if (commas := self._select(f"contains({text}, ',')")).any():
-            marks = [
-                (group, point)
-                for group, point in (",.", ".,")
-                if self._select(f"regexp_full_match({text}, '{_numeral(group, point)}')").all()
-            ]
-            if len(marks) != 1:
-                raise InputError(
-                    f"{self.where(row := int(commas.argmax()), position)}: the comma in "
-                    f"{self.text(position)[row]!r} could mark decimals or thousands. Save the "
-                    "numbers with a decimal point and no thousands separator."
-                )
-            cell = f"replace(replace({cell}, '{marks[0][0]}', ''), '{marks[0][1]}', '.')"
-        values = self._select(f"coalesce(TRY_CAST({cell} AS DOUBLE), 'nan')")
-        blank = self._select(f"lower({text}) IN {BLANK}")
-        if (wrong := ~np.isfinite(values) & ~blank).any():
-            row = int(wrong.argmax())
-            raise InputError(
-                f"{self.where(row, position)}: {self.text(position)[row]!r} is not a finite number."
-            )
+        values = self.values[:, position].copy()
+        if (wrong := np.isinf(values)).any():
+            raise self.not_a_number(int(wrong.argmax()), position)
         return values
 
-    def _select(self, expression: str) -> Array:
-        query = f"SELECT {expression} AS x FROM cells WHERE rowid >= {self._first} ORDER BY rowid"
-        return np.asarray(self._db.sql(query).fetchnumpy()["x"])
+    @cached_property
+    def values(self) -> Array:
+        """Every cell as float64 `[n, width]`: NaN if blank, and infinite if not a finite number."""
+        values = np.empty((self._most_rows, self.width))
+        values = values[: self._fill(values, {i: self._number(i) for i in range(self.width)})]
+        if commas := np.flatnonzero(np.fmin.reduce(values) == -np.inf).tolist():
+            marks = self._marks(commas)
+            self._fill(values, {i: self._number(i, *marks[i]) for i in marks})
+        return values
 
-    def _refuse_overhang(self, top: Sequence[str | None]) -> None:
-        """A cell beyond the last column means that a separator has split a value."""
-        width = max(i for i, cell in enumerate(top) if cell) + 1
-        if self._cells[width:] and (over := self._select(self._any_of(self._cells[width:]))).any():
+    def not_a_number(self, row: int, position: int) -> InputError:
+        """The error for a cell whose value is infinite."""
+        cell = self._column(_text(position), row, 1)[0]
+        if is_number(cell) and "," in cell:
+            return InputError(
+                f"{self.where(row, position)}: the comma in {cell!r} could mark decimals or "
+                "thousands. Save the numbers with a decimal point and no thousands separator."
+            )
+        return InputError(
+            f"{self.where(row, position)}: {cell!r} is not a finite number. Correct it, or leave "
+            "it blank."
+        )
+
+    def _open_typed(self, raw: Any, names: Sequence[object]) -> None:
+        _numbered(raw).to_view("cells")
+        self.names, self._first = [str(name).strip() for name in names], 0
+        self._types = [kind.id for kind in raw.types]
+        self._most_rows: int = raw.count("*").fetchone()[0]
+
+    def _open_text(self, path: Path, expected: Sequence[str]) -> None:
+        raw = self._db.read_csv(
+            self._plain_copy(path),
+            header=False,
+            all_varchar=True,
+            null_padding=True,
+            comment="",
+            quotechar='"',
+            parallel=False,
+            sample_size=VECTOR_ROWS,
+            buffer_size=2**22,
+        )
+        width = len(raw.columns)
+        self._db.execute(f"SET memory_limit = '{48 + width // 4}MB'")  # or it caches the whole file
+        _numbered(raw).filter(_any_of(range(width))).to_view("cells")
+        self._first = 0
+        head = self._select([_text(i) for i in range(width)], 0, HEADER_WITHIN).fetchall()
+        if not head:
+            raise InputError(f"{path} has no rows of data.")
+        header = find_header(path, head, expected)
+        top = head[header or 0]
+        self._types = ["varchar"] * (max(i for i, cell in enumerate(top) if cell) + 1)
+        if header is not None:
+            self.names, self._first = [name or "" for name in top[: self.width]], header + 1
+        if width > self.width and (over := self._column(_any_of(range(self.width, width)))).any():
             raise InputError(
-                f"{self.path}, data row {over.argmax() + 1}, has more cells than the {width} of "
+                f"{path}, data row {over.argmax() + 1}, has more cells than the {self.width} of "
                 "the first row. Name every column, and quote any value that holds the separator."
             )
 
-    @staticmethod
-    def _any_of(cells: Sequence[str]) -> str:
-        return f"coalesce({', '.join(cells)}) IS NOT NULL"
+    def _plain_copy(self, path: Path) -> Path:
+        """A temporary file of the text, unpacked and with plain line ends."""
+        self._limit(0, path.stat().st_size)
+        copy = Path(tempfile.mkdtemp(prefix="headrace-"), "table.txt")
+        weakref.finalize(self, shutil.rmtree, copy.parent, ignore_errors=True)
+        opener, self._most_rows = gzip.open if path.suffix.lower() == ".gz" else open, 1
+        try:
+            with opener(path, "rt", encoding="utf-8-sig") as file, copy.open("wb") as out:
+                while text := file.read(2**20):
+                    out.write(text.encode())
+                    self._most_rows += text.count("\n")
+                    self._limit(self._most_rows - 2, out.tell())
+        except (UnicodeError, gzip.BadGzipFile, EOFError) as error:
+            raise InputError(
+                f"{path} is not UTF-8 text. Unpack it, or save it as CSV in UTF-8. ({error})"
+            ) from None
+        return copy
+
+    def _limit(self, rows: int, size: int) -> None:
+        if rows > MAX_ROWS or size > MAX_BYTES:
+            raise InputError(
+                f"{self.path} is over the limit for a table: {MAX_ROWS:,} rows or {MAX_BYTES:,} "
+                "bytes. Use a part of it."
+            )
+
+    def _number(self, position: int, group: str = "", point: str = ".") -> str:
+        """SQL for a cell's value, which is −∞ for a number whose commas are not yet understood."""
+        cell, text = f"c{position}", _text(position)
+        if self._types[position] in ("float", "double"):
+            return f"coalesce({cell}::DOUBLE, 'nan')"
+        plain = f"replace(replace({cell}::VARCHAR, '{group}', ''), '{point}', '.')"
+        plain = plain if group else f"{cell}::VARCHAR"
+        return f"""coalesce(
+            CASE WHEN NOT contains({plain}, '_') THEN TRY_CAST({plain} AS DOUBLE) END,
+            CASE WHEN coalesce(lower({text}) IN {BLANK}, true) THEN 'nan'::DOUBLE
+                WHEN lower({text}) IN ('true', 'false') THEN (lower({text}) = 'true')::DOUBLE
+                WHEN regexp_full_match({text}, '{NUMBER.pattern}') THEN coalesce(
+                    TRY_CAST(replace(trim({plain}, ' \xa0'), '−', '-') AS DOUBLE), '-inf')
+                ELSE 'inf' END)"""
+
+    def _marks(self, positions: Sequence[int]) -> dict[int, tuple[str, str]]:
+        """The thousands and decimal marks of those columns that only one convention fits."""
+        fits = [
+            f"bool_and(regexp_full_match({_text(i)}, '{_numeral(*marks)}') "
+            f"OR NOT regexp_full_match({_text(i)}, '{NUMBER.pattern}'))"
+            for i in positions
+            for marks in (",.", ".,")
+        ]
+        with self._reading():
+            query = f"SELECT {', '.join(fits)} FROM (FROM cells OFFSET {self._first})"
+            found = np.reshape(self._db.execute(query).fetchall(), (-1, 2))
+        return {
+            i: (",", ".") if point else (".", ",")
+            for i, (point, comma) in zip(positions, found, strict=True)
+            if point != comma
+        }
+
+    def _fill(self, values: Array, columns: dict[int, str]) -> int:
+        """Streams expressions into these columns of `values`, and counts the rows."""
+        if not columns:
+            return 0
+        at, vectors = 0, max(1, 200 // len(columns))
+        into = slice(None) if len(columns) == self.width else list(columns)
+        with self._reading():
+            result = self._select(list(columns.values()))
+            while len(chunk := result.fetch_df_chunk(vectors)):
+                values[at : (at := at + len(chunk)), into] = chunk.to_numpy()
+        return at
+
+    def _column(self, expression: str, start: int = 0, count: int | None = None) -> Array:
+        with self._reading():
+            return np.asarray(self._select([expression], start, count).fetchnumpy()["x0"])
+
+    def _select(self, expressions: Sequence[str], start: int = 0, count: int | None = None) -> Any:
+        named = ", ".join(f"{expression} AS x{i}" for i, expression in enumerate(expressions))
+        span = f"LIMIT {count or 'ALL'} OFFSET {self._first + start}"
+        return self._db.cursor().execute(f"SELECT {named} FROM cells {span}")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        import duckdb
+
+        try:
+            yield
+        except duckdb.Error as error:
+            cause = re.sub("Original Line:.*", "", re.split("Possible|The search", str(error))[0])
+            raise InputError(
+                f"{self.path} does not read as a table. {' '.join(cause.split()):.300}"
+            ) from None
 
 
-def is_number(cell: str | None) -> bool:
-    """Whether a cell looks like a number."""
-    return bool(cell and NUMBER.fullmatch(cell))
+def find_column(origin: object, names: Sequence[str], width: int, column: Column) -> list[int]:
+    """The positions, from 0, of every column with this name. Letter case only breaks ties."""
+    if isinstance(column, int):
+        if 1 <= column <= width:
+            return [column - 1]
+        raise InputError(f"{origin} has {width} columns, so none is {column}.")
+    exact = [i for i, name in enumerate(names) if name == column]
+    if found := exact or [i for i, name in enumerate(names) if folded(name) == folded(column)]:
+        return found
+    hint = suggest(column, filter(None, names)) if names else "It has no header: give a position."
+    raise InputError(f"{origin} has no column {column!r}. {hint:.300}")
 
 
-def _utf8(path: Path) -> io.BytesIO:
-    """The file's text, unpacked and with plain line ends, if it is within the limits."""
-    too_large = f"{path} is over the limit for a table: {MAX_ROWS:,} rows or {MAX_BYTES:,} bytes."
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(too_large)
-    data, lines = io.BytesIO(), 0
-    try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig"
-        ) as file:
-            while text := file.read(2**24):
-                data.write(text.encode())
-                if (lines := lines + text.count("\n")) > MAX_ROWS + 1 or data.tell() > MAX_BYTES:
-                    raise InputError(too_large)
-    except (UnicodeError, gzip.BadGzipFile, EOFError) as error:
-        raise InputError(
-            f"{path} is not UTF-8 text. Unpack it, or save it as CSV in UTF-8. ({error})"
-        ) from None
-    data.seek(0)
-    return data
+def column_label(names: Sequence[str], position: int) -> str:
+    """How messages refer to a column."""
+    return f"column {names[position]!r}" if names and names[position] else f"column {position + 1}"
+
+
+def _numbered(raw: Any) -> Any:
+    return raw.select(", ".join(f"#{i + 1} AS c{i}" for i in range(len(raw.columns))))
+
+
+def _text(position: int) -> str:
+    return f"nullif(trim(c{position}::VARCHAR, ' \t\xa0'), '')"
+
+
+def _any_of(positions: range) -> str:
+    return f"coalesce({', '.join(map(_text, positions))}) IS NOT NULL"
 
 
 def _numeral(group: str, point: str) -> str:
     """A pattern for cells that use these thousands and decimal marks properly, or not at all."""
     return rf"[^.,]*|[-+−]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}][^.,]*)?"
-
-
-def _same(name: str | None, column: Column) -> bool:
-    return name is not None and name.casefold() == str(column).strip().casefold()
-
-
-def _find_header(
-    path: Path, rows: Sequence[Sequence[str | None]], expected: Sequence[Column]
-) -> int | None:
-    names = [column for column in expected if isinstance(column, str)]
-    matches = [sum(any(_same(cell, name) for cell in row) for name in names) for row in rows]
-    if any(matches):
-        return matches.index(max(matches))
-    words: list[list[str]] = []
-    for row in rows:
-        cells = [cell for cell in row if cell]
-        is_data = any(is_number(cell) or cell.lower() in BLANK for cell in cells)
-        if is_data and len(cells) >= min(2, len(row)):
-            break
-        words.append(cells)
-    else:
-        return None
-    width = max([min(2, len(rows[0])), *map(len, words)])
-    widest = [i for i, cells in enumerate(words) if len(cells) == width]
-    if len(widest) > 1:
-        raise InputError(
-            f"{path}: either {words[widest[0]]} or {words[widest[1]]} could be the header. Remove "
-            "a title, mend a row that lacks its number, or choose the columns by name."
-        )
-    return widest[0] if widest else None

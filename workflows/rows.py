@@ -2,22 +2,33 @@
 
 import csv
 from collections.abc import Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from ..envs.env import Array
+from ..envs.header import as_text as as_text
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-CHUNK_ROWS = 4096
+CHUNK_CELLS = 2**20
 
 
 def write_rows(file: TextIO, names: Sequence[str], rows: Array) -> None:
-    """Numbers under a header, each with the fewest digits that read back as it is."""
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(as_text, names))
-    for start in range(0, len(rows), CHUNK_ROWS):
-        writer.writerows(rows[start : start + CHUNK_ROWS].astype(str).tolist())
+    """Numbers under a header."""
+    write_header(file, names)
+    write_numbers(file, rows)
 
 
-def as_text(text: str) -> str:
-    """A leading `'` stops a spreadsheet running a formula, and an empty row vanishing."""
-    return f"'{text}" if not text or text.startswith(FORMULA_STARTS) else text
+def write_header(file: TextIO, names: Sequence[str]) -> None:
+    csv.writer(file, lineterminator="\n").writerow(map(as_text, names))
+
+
+def write_numbers(file: TextIO, rows: Any) -> None:
+    """A 2-D array or a DataFrame, each number with the fewest digits that read back as it is."""
+    import duckdb  # formats floats several times as fast as Python
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, copy=False).set_axis(range(rows.shape[1]), axis=1)
+    cells = ", ".join(f"coalesce(#{i + 1}::VARCHAR, 'nan')" for i in frame.columns)
+    size = max(2048, CHUNK_CELLS // rows.shape[1])
+    with duckdb.connect(config={"threads": 1}) as db:
+        for start in range(0, len(frame), size):
+            lines = db.from_df(frame[start : start + size]).select(f"concat_ws(',', {cells}) AS x")
+            file.write("\n".join(lines.fetchnumpy()["x"]) + "\n")
