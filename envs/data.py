@@ -79,6 +79,7 @@ def read_data(
     notes = [_describe(source, schema), *source.notes, *left_out, *_dropped(source, rows)]
     notes += [*treatments, *copies]
     factor = schema.check(source, rows, kept)
+    del rows
     parts = [_encode(schema, source, part, kept, factor) for part in chosen]
     origins = ["", "", ""]
     for i, (name, given) in enumerate(held.items(), start=1):

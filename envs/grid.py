@@ -44,7 +44,7 @@ def profile(sample: Array) -> Profile:
     away = np.abs(sample[sample != shift] - shift)
     scale = float(np.quantile(away, 0.9)) / NORMAL_90 if len(away) else 1.0
     # Values that differ only by rounding error count as one.
-    cells = np.rint((sample - shift) / scale * 1e9)
+    cells = np.clip((sample - shift) / scale, -1e30, 1e30).round(9)
     _, first, counts = np.unique(cells, return_index=True, return_counts=True)
     values = sample[first]
     grid, origin = _find_grid(values, counts) if len(values) > 1 else (0.0, 0.0)

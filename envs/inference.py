@@ -39,7 +39,7 @@ def choose_columns(source: Source, columns: Sequence[Column]) -> tuple[Array, li
         return kept, []
     if len(useless) == width:
         raise InputError(
-            f"{source.origin} has no column of numbers. Columns must be separated by commas, "
+            f"{source.origin} has no rows of numbers. Columns must be separated by commas, "
             "semicolons or tabs, and numbers written without units."
         )
     counters = [i for i in range(width) if i not in useless and _counts_rows(source, i)]

@@ -17,7 +17,7 @@ from .images import SUFFIXES, read_images
 from .settings import suggest
 from .table import Table, column_label
 
-BLOCK_CELLS = 2**19
+BLOCK_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,8 @@ from .settings import suggest
 MAX_BYTES = 2**31
 MAX_ROWS = 10_000_000
 HEADER_WITHIN = 50
+MARKS = (",.", ".,")
+"""The two conventions for marking thousands and decimals."""
 VECTOR_ROWS = 2048
 """DuckDB hands over results in multiples of this."""
 
@@ -45,6 +47,8 @@ class Table:
         self._db = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
+                # These would work out the rare branches of `_number` for every cell.
+                "disabled_optimizers": "common_subexpressions,in_clause,expression_rewriter",
                 "enable_external_file_cache": False,
                 "temp_directory": "",
                 "threads": 1,
@@ -104,8 +108,7 @@ class Table:
         """Every cell as float64 `[n, width]`: NaN if blank, and infinite if not a finite number."""
         values = np.empty((self._most_rows, self.width))
         values = values[: self._fill(values, {i: self._number(i) for i in range(self.width)})]
-        if commas := np.flatnonzero(np.fmin.reduce(values) == -np.inf).tolist():
-            marks = self._marks(commas)
+        if np.fmin.reduce(values, axis=None) == -np.inf and (marks := self._marks()):
             self._fill(values, {i: self._number(i, *marks[i]) for i in marks})
         return values
 
@@ -126,7 +129,7 @@ class Table:
         _numbered(raw).to_view("cells")
         self.names, self._first = [str(name).strip() for name in names], 0
         self._types = [kind.id for kind in raw.types]
-        self._most_rows: int = raw.count("*").fetchone()[0]
+        self._most_rows: int = len(raw)
 
     def _open_text(self, path: Path, expected: Sequence[str]) -> None:
         raw = self._db.read_csv(
@@ -194,31 +197,27 @@ class Table:
             CASE WHEN NOT contains({plain}, '_') THEN TRY_CAST({plain} AS DOUBLE) END,
             CASE WHEN coalesce(lower({text}) IN {BLANK}, true) THEN 'nan'::DOUBLE
                 WHEN lower({text}) IN ('true', 'false') THEN (lower({text}) = 'true')::DOUBLE
-                WHEN regexp_full_match({text}, '{NUMBER.pattern}') THEN coalesce(
-                    TRY_CAST(replace(trim({plain}, ' \xa0'), '−', '-') AS DOUBLE), '-inf')
+                WHEN {_numeric(text)} THEN coalesce(
+                    TRY_CAST(replace(trim({plain}, ' \xa0'), '−', '-') AS DOUBLE),
+                    CASE WHEN contains({text}, ',') THEN '-inf' ELSE 'inf' END::DOUBLE)
                 ELSE 'inf' END)"""
 
-    def _marks(self, positions: Sequence[int]) -> dict[int, tuple[str, str]]:
-        """The thousands and decimal marks of those columns that only one convention fits."""
-        fits = [
-            f"bool_and(regexp_full_match({_text(i)}, '{_numeral(*marks)}') "
-            f"OR NOT regexp_full_match({_text(i)}, '{NUMBER.pattern}'))"
-            for i in positions
-            for marks in (",.", ".,")
-        ]
+    def _marks(self) -> dict[int, str]:
+        """The thousands and decimal marks of each column of text whose cells settle them.
+
+        A column that reads either way, such as 1.234, follows the others if they agree.
+        """
+        texts = [i for i, kind in enumerate(self._types) if kind == "varchar"]
+        fits = [_fits(_text(i), *marks) for i in texts for marks in MARKS]
         with self._reading():
-            query = f"SELECT {', '.join(fits)} FROM (FROM cells OFFSET {self._first})"
-            found = np.reshape(self._db.execute(query).fetchall(), (-1, 2))
-        return {
-            i: (",", ".") if point else (".", ",")
-            for i, (point, comma) in zip(positions, found, strict=True)
-            if point != comma
-        }
+            query = f"SELECT {', '.join(['0', *fits])} FROM (FROM cells OFFSET {self._first})"
+            found = np.array(self._db.sql(query).fetchall()[0][1:], bool).reshape(-1, len(MARKS))
+        usual = found[found.any(axis=1)].all(axis=0)
+        found[found.all(axis=1)] = usual
+        return {i: MARKS[f.argmax()] for i, f in zip(texts, found, strict=True) if f.sum() == 1}
 
     def _fill(self, values: Array, columns: dict[int, str]) -> int:
         """Streams expressions into these columns of `values`, and counts the rows."""
-        if not columns:
-            return 0
         at, vectors = 0, max(1, 200 // len(columns))
         into = slice(None) if len(columns) == self.width else list(columns)
         with self._reading():
@@ -279,6 +278,12 @@ def _any_of(positions: range) -> str:
     return f"coalesce({', '.join(map(_text, positions))}) IS NOT NULL"
 
 
-def _numeral(group: str, point: str) -> str:
-    """A pattern for cells that use these thousands and decimal marks properly, or not at all."""
-    return rf"[^.,]*|[-+−]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}][^.,]*)?"
+def _numeric(text: str) -> str:
+    return f"regexp_full_match({text}, '{NUMBER.pattern}')"
+
+
+def _fits(text: str, group: str, point: str) -> str:
+    """SQL for whether a column's numbers use these marks properly, or not at all."""
+    proper = rf"[^.,]*|[-+−]?(\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{point}][^.,]*)?"
+    fits = f"regexp_full_match({text}, '{proper}')"
+    return f"bool_and({text} IS NULL OR NOT {_numeric(text)} OR {fits})"

@@ -60,10 +60,10 @@ def _cells(source: Source, shown: Sequence[int]) -> Iterator[list[Sequence[Any]]
     if source.files:
         yield [[as_text(name) for name in source.files]]
     elif source.table:
-        text = np.isinf(source.values).any(axis=0)
+        text = np.flatnonzero(np.isinf(source.values).any(axis=0))
         for rows in source.table.rows(size):
             cells = list(zip(*rows, strict=True))
-            yield [list(map(_harmless, cells[i])) if text[i] else cells[i] for i in shown]
+            yield [list(map(_harmless, cells[i])) if i in text else cells[i] for i in shown]
     else:
         for start in range(0, len(source.values), size):
             yield (source.values[start : start + size].T + 0).astype(str).tolist()
