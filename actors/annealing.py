@@ -4,9 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..envs.env import Array
+from ..models.energies import RBM
 from .stepper import Stepper
 
 
@@ -20,7 +22,7 @@ def log_weights(stepper: Stepper, steps: Array, levels: int, draws: Array) -> tu
     place = np.linspace(len(tuning.beta) - 1, 0, levels + 1)
     beta = np.interp(place, np.arange(len(tuning.beta)), tuning.beta)
     if len(tuning.beta) == 1:
-        beta = np.sin(np.linspace(0, np.pi / 2, levels + 1)) ** 2
+        beta = _rising(levels)
     reference = stepper.tensor(tuning.reference)
     if stepper.density.binary:
         from_q = (stepper.uniform(n, d) < reference.sigmoid()).to(reference)
@@ -46,3 +48,32 @@ def log_weights(stepper: Stepper, steps: Array, levels: int, draws: Array) -> tu
     volume = np.log(scale).sum() if scale.ndim == 1 else np.linalg.slogdet(scale)[1]
     up, down = total.numpy(force=True).reshape(2, n) + volume
     return up, down
+
+
+def rbm_log_weights(
+    stepper: Stepper, rbm: RBM, log_odds: Array, levels: int, draws: Array
+) -> tuple[Array, Array]:
+    """The same for an RBM, through RBMs with weights βW (Salakhutdinov and Murray 2008).
+
+    q has independent visible units with these log odds. The hidden ones are summed out.
+    """
+    (n, d), units = draws.shape, len(rbm.hidden_bias)
+    w, b, c, q = rbm.weight, rbm.visible_bias, rbm.hidden_bias, stepper.tensor(log_odds)
+    from_q, beta = (stepper.uniform(n, d) < q.sigmoid()).to(w), _rising(levels).tolist()
+    log_z_q = F.softplus(q).sum().item() + units * np.log(2)
+    found = []
+    for v, betas, sign in ((from_q, beta, 1), (stepper.tensor(draws), beta[::-1], -1)):
+        total = torch.zeros(n, dtype=torch.float64, device=stepper.device)
+        for before, after in pairwise(betas):
+            up = rbm.up(v)
+            hidden = (F.softplus(after * up) - F.softplus(before * up)).sum(dim=1)
+            total += hidden + (after - before) * (v @ (b - q))
+            h = stepper.uniform(n, units).lt_((after * up).sigmoid_())
+            v = stepper.uniform(n, d).lt_(q.lerp(rbm.down(h), after).sigmoid_())
+        found.append(log_z_q + sign * total.numpy(force=True))
+    return found[0], found[1]
+
+
+def _rising(levels: int) -> Array:
+    """From 0 to 1, and closer at both ends."""
+    return np.asarray(np.sin(np.linspace(0, np.pi / 2, levels + 1)) ** 2)

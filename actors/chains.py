@@ -40,7 +40,7 @@ class ChainSampler:
         if job.gain and tuning.kernel == "ula":  # its step is tuned by what MALA would accept
             tuning = replace(tuning, kernel="mala")
         outcome = self._advance(job, self._stepper(tuning, job.compile, unroll=not job.warming))
-        return Block({"outcome": np.array([outcome]), "length": np.zeros(1, int)}, {}), []
+        return Block.of(outcome=np.array([outcome])), []
 
     @torch.no_grad()
     def anneal(self, tuning: Tuning, compile: bool, *args: Any) -> tuple[Array, Array]:

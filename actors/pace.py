@@ -23,24 +23,35 @@ class Pace:
     """Whether sizes may follow measured time. If not, a seed repeats exactly."""
     dealt: bool = False
     """Whether the learner publishes a list of jobs, one for each sample of its next batch."""
+    tight: bool = False
+    """Whether lag is so scarce that the actors share one delivery while the learner uses another."""
+    fed: bool = True
+    """Whether there are any samples. If not, the learner makes its own batches."""
 
     @classmethod
     def in_rounds(cls, jobs: int, actors: int) -> "Pace":
         """Each update waits for all of its jobs, and any actor may take any of them."""
         return cls(jobs, max_lag=0, replay=0, actors=actors, timed=False, dealt=True)
 
+    @classmethod
+    def unfed(cls, batch_size: int, timed: bool) -> "Pace":
+        return cls(batch_size, UNTIMED_UPDATES, replay=0, actors=0, timed=timed, fed=False)
+
     def delivery(self, step: int, update_seconds: float) -> int:
         """What the learner takes at once: whole batches, and few while the weights change fast."""
         timed = self.timed and update_seconds > 0
         updates = min(DELIVERY_SECONDS / update_seconds if timed else UNTIMED_UPDATES, 2 + step / 8)
         if not self.replay:
-            updates = min(updates, (self.max_lag + 1) / (self.actors + 3 if self.actors else 1))
+            under_way = 2 if self.tight else self.actors + 3 if self.actors else 1
+            updates = min(updates, (self.max_lag + 1) / under_way)
         return self.batch_size * max(1, min(int(updates), MAX_UPDATES))
 
     def block(self, delivery: int, wanted: int) -> int:
         """What one actor makes at once, given the most that it would like to."""
         if self.dealt:
             return 1
+        if self.tight:
+            return math.ceil(delivery / max(self.actors, 1))
         if not self.timed:
             return math.ceil(delivery / (1 + self.replay))
         share = self.window(delivery) / max(self.actors, 1)
@@ -51,5 +62,5 @@ class Pace:
 
         That is a delivery in use, one on its way, and a block for each actor.
         """
-        enough = (2 + max(self.actors, 1)) * delivery
+        enough = (2 if self.tight else 2 + max(self.actors, 1)) * delivery
         return enough if self.replay else min(enough, (self.max_lag + 1) * self.batch_size)

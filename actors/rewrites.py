@@ -10,18 +10,6 @@ from torch import Tensor
 THIN = 12
 """A matrix product with a side this short is faster fused with its neighbours than in BLAS."""
 
-OPTIONS = {
-    "compile_threads": 1,
-    "size_asserts": False,
-    "cpp.enable_floating_point_contract_flag": "fast",
-}
-
-
-def can_rewrite(graph: torch.fx.GraphModule) -> bool:
-    """The rewrites change which values share memory, which a write in place would notice."""
-    schemas = (getattr(node.target, "_schema", None) for node in graph.graph.nodes)
-    return not any(schema and schema.is_mutable for schema in schemas)
-
 
 def before_broadcasting(operation: Callable[..., Tensor], *args: Any, **named: Any) -> Any:
     """A distribution repeats its scale for each row of data, then takes the logarithm of each."""

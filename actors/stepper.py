@@ -1,7 +1,7 @@
 """Gives the kernel that a tuning names its random numbers."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,13 @@ class Stepper:
 
     def __post_init__(self) -> None:
         self.device, self.dtype = self.generator.device, getattr(torch, self.tuning.dtype)
-        if self.tuning.kernel == "block_gibbs":
-            blocks = torch.as_tensor(self.density.target.blocks, device=self.device)  # type: ignore[attr-defined]
-            masks = by_column(blocks.unique()[:, None] == blocks)
-            self._blocks = masks, by_column(masks.flip(0))
+
+    @cached_property
+    def _blocks(self) -> tuple[Tensor, Tensor]:
+        """The target's masks, in both orders."""
+        blocks = torch.as_tensor(self.density.target.blocks, device=self.device)  # type: ignore[attr-defined]
+        masks = by_column(blocks.unique()[:, None] == blocks)
+        return masks, by_column(masks.flip(0))
 
     def tensor(self, array: Array) -> Tensor:
         return by_column(torch.tensor(array, dtype=self.dtype, device=self.device))
@@ -104,7 +107,7 @@ class Stepper:
         return torch.from_numpy(self.rng.random(shape, self.tuning.dtype))  # type: ignore[call-overload]
 
     def _jitter(self, n: int) -> Tensor:
-        if not self._jitters:
+        if not self._jitters or len(self._jitters[-1]) != n:
             chosen = self.rng.choice(self.tuning.jitter, (JITTER_ROWS, n, 1))
             self._jitters = list(self.tensor(chosen))
         return self._jitters.pop()

@@ -24,8 +24,11 @@ class Learner(Protocol):
     def update(self, batch: Any) -> Credit | None:
         """Learn from one batch."""
 
-    def weights(self, averaged: bool = False) -> Any:
-        """The newest weights, for actors; or their running average, for users."""
+    def weights(self) -> Any:
+        """What the actors need for their next samples."""
+
+    def preview(self) -> Any:
+        """What the driver evaluates while the run goes on."""
 
     def metrics(self) -> dict[str, float | None]:
         """Figures since this was last asked."""
@@ -72,6 +75,8 @@ class Report:
     metrics: dict[str, float | None]
     waited_seconds: float
     """For samples, since `start`."""
+    spent: float
+    """The share of the budget that is used, or 1 if the learner has stopped early."""
 
 
 class Trainer:
@@ -85,6 +90,7 @@ class Trainer:
         self._batches: deque[tuple[Any, list[int]]] = deque()
         self._next: Pending | None = None
         self._published, self._update_seconds, self._waited = -1, 0.0, 0.0
+        self._stopped = False
 
     def start(
         self, store: Peer, pace: Pace, budget: Budget, idle: Callable[[], object] | None = None
@@ -100,12 +106,13 @@ class Trainer:
         until = time.perf_counter() + seconds
         if self._idle:  # in one process, nothing trains between stretches
             self._origin = time.perf_counter() - self._clock
-        while self._budget.spent(progress) < 1 and (began := time.perf_counter()) < until:
+        while self._spent() < 1 and (began := time.perf_counter()) < until:
             if updating := bool(self._batches):
                 batch, (fresh, states, *lag) = self._batches.popleft()
                 credit = self.learner.update(batch) or Credit(1, fresh, 0.0)
                 self._update_seconds += (time.perf_counter() - began - self._update_seconds) / 16
                 self._origin += credit.paused_seconds
+                self._stopped = credit.last
                 progress.updates += 1
                 progress.steps += credit.steps
                 progress.samples += credit.samples
@@ -120,13 +127,13 @@ class Trainer:
             if updating and pause_every and progress.updates % pause_every == 0:
                 break
         metrics = self.learner.metrics()
-        if fresh := progress.samples - fresh_before:
+        if (fresh := progress.samples - fresh_before) and self._pace.fed:
             totals, peaks = zip(*lags, strict=True)
             metrics |= {"lag": sum(totals) / fresh, "lag_max": max(peaks)}
-        return Report(Progress(**asdict(progress)), metrics, self._waited)
+        return Report(Progress(**asdict(progress)), metrics, self._waited, self._spent())
 
     def preview(self) -> Any:
-        return self.learner.weights(averaged=True)
+        return self.learner.preview()
 
     def ask(self, method: str, *args: Any) -> Any:
         """Call the learner itself, before it starts."""
@@ -139,7 +146,21 @@ class Trainer:
         self.progress = Progress(**state["progress"])
         self.learner.restore(state["learner"])
 
+    def _spent(self) -> float:
+        return max(self._budget.spent(self.progress), float(self._stopped))
+
     def _refill(self) -> None:
+        pace = self._pace
+        if pace.fed:
+            block = self._receive()
+        else:  # the learner makes its own batches, and is told only how many
+            n = pace.delivery(self.progress.updates, self._update_seconds)
+            block = Block.of(fresh=np.ones(n, bool), version=np.full(n, self.progress.updates))
+        if block is not None:
+            batches = self.learner.batches(block, pace.batch_size, self._spent())
+            self._batches.extend(zip(batches, self._counts(block), strict=True))
+
+    def _receive(self) -> Block | None:
         """Try to get the next delivery, and ask for the one after."""
         asked = time.perf_counter()
         block: Block | None = (self._next or self._request())()
@@ -147,12 +168,9 @@ class Trainer:
         if block is None and self._idle:
             self._idle()
         self._waited += time.perf_counter() - asked
-        if block is not None:
-            if self._pace.max_lag and not self._idle:
-                self._next = self._request()
-            size = self._pace.batch_size
-            batches = self.learner.batches(block, size, self._budget.spent(self.progress))
-            self._batches.extend(zip(batches, self._counts(block), strict=True))
+        if block is not None and self._pace.max_lag and not self._idle:
+            self._next = self._request()
+        return block
 
     def _request(self) -> Pending:
         step = self.progress.updates

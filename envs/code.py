@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer
 
 from .errors import InputError, own_traceback
+from .settings import suggest
 
 
 def names_code(value: object) -> bool:
@@ -43,6 +44,16 @@ def name_code(code: Any) -> str:
     return f"{file if file.endswith('.py') else '<interactive>.py'}:{named.__qualname__}"
 
 
+def named_or_code(names: Collection[str | None], given: Any) -> Any:
+    """One of the built-in names, or else a callable, given as itself or as `file.py:name`."""
+    if isinstance(given, str | None) and given in names:
+        return given
+    if callable(code := load_code(given) if names_code(given) else given):
+        return code
+    hint = suggest(given, filter(None, names))
+    raise InputError(f"{given!r} is neither built in nor code. {hint}")
+
+
 def _import_file(path: Path) -> ModuleType:
     """Import a file once, with its folder on the path as if it were a script."""
     for module in list(sys.modules.values()):
@@ -68,3 +79,5 @@ def _import_file(path: Path) -> ModuleType:
 
 Code = Annotated[Callable[..., Any], BeforeValidator(load_code), PlainSerializer(name_code)]
 """A setting that holds a callable, given as itself or as `file.py:name`."""
+BY_NAME = PlainSerializer(lambda given: name_code(given) if callable(given) else given)
+"""For a setting that `named_or_code` checks."""

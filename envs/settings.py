@@ -2,9 +2,9 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
 
 from .errors import InputError
 
@@ -15,6 +15,17 @@ def suggest(given: object, valid: Iterable[str]) -> str:
     if near := difflib.get_close_matches(str(given).lower(), names, n=1):
         return f"Did you mean {names[near[0]]!r}?"
     return f"Choose from: {', '.join(names.values())}."
+
+
+def as_list(given: Any) -> Any:
+    """Lets a list be typed on a command line: `64` or `64,64`."""
+    if not isinstance(given, int | str):
+        return given
+    items = (item.strip() for item in str(given).strip("()").split(","))
+    return [int(item) if item.isdecimal() else item for item in items if item]
+
+
+Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list), Field(min_length=1)]
 
 
 class Settings(BaseModel):

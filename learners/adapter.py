@@ -62,10 +62,8 @@ class Adapter:
         self._done, self._spent, self._long_run = 0, 0.0, False
         self._call_seconds = math.inf if schedule.timed else UNTIMED_CALL_SECONDS
 
-    def weights(self, averaged: bool = False) -> Any:
-        """The next round's jobs; or enough draws to judge convergence by."""
-        if averaged:
-            return self._preview()
+    def weights(self) -> list[Job]:
+        """The next round's jobs."""
         warmup, self._dealt = self.warmup, time.perf_counter()
         warming, steps = warmup.stage != "sample", self._round_steps()
         last: float
@@ -230,7 +228,7 @@ class Adapter:
         self.draws.make_room(done + steps)
         return steps, self.draws.thin
 
-    def _preview(self) -> dict[str, Any]:
+    def preview(self) -> dict[str, Any]:
         if self.draws is None or not (kept := by_chain(self.draws.kept)).size:
             return {}
         if not self.schedule.open_ended:  # nothing hangs on it, so a few chains will do

@@ -1,4 +1,4 @@
-"""log Z from annealing in both directions."""
+"""log Z from the weights of annealing."""
 
 import math
 
@@ -33,3 +33,10 @@ def bridge_estimate(up: Array, down: Array, ess: float = math.inf) -> tuple[floa
     if np.exp(logs[0]).sum() < FEW_SHARED:  # the truth is anywhere between the two directions
         error = max(error, abs(logsumexp(up) + logsumexp(-down) - 2 * math.log(n)) / 2)
     return float(log_z), float(error)
+
+
+def importance_estimate(log_weights: Array) -> tuple[float, float]:
+    """The logarithm of the mean weight, and its standard error."""
+    weights = np.exp(log_weights - (peak := log_weights.max()))
+    mean = weights.mean()
+    return float(peak + np.log(mean)), float(weights.std() / mean / math.sqrt(len(weights)))

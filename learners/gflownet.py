@@ -67,8 +67,11 @@ class GFlowNetLearner:
         else:
             self.descent.minimise(self.objective(self._score(*batch)).mean())
 
-    def weights(self, averaged: bool = False) -> Weights:
-        return self.descent.weights(averaged)
+    def weights(self) -> Weights:
+        return self.descent.weights()
+
+    def preview(self) -> Weights:
+        return self.descent.weights(averaged=True)
 
     def metrics(self) -> dict[str, float | None]:
         best = self.tally.best_log_rewards

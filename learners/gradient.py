@@ -94,13 +94,18 @@ class Descent:
     def restore(self, state: dict[str, Any]) -> None:
         """Continue from `state`, at the step size that this learner was built with."""
         self.step = state["step"]
-        load_weights(self.model, state["average"])
-        self._average = [p.clone() for p in self._live]
+        self.rewind(state["average"])
         load_weights(self.model, state["weights"])
         saved = _convert(state["optimizer"], np.ndarray, torch.tensor)
         saved["state"] = {int(index): entry for index, entry in saved["state"].items()}
         self.optimizer.load_state_dict(saved)
         self._scale_rates(1.0)
+
+    def rewind(self, weights: Weights) -> None:
+        """Go on from earlier weights, and forget what the optimiser has seen."""
+        load_weights(self.model, weights)
+        self._average = [p.clone() for p in self._live]
+        self.optimizer.state.clear()
 
     def _scale_rates(self, factor: float) -> None:
         for group, rate in zip(self.optimizer.param_groups, self._rates, strict=True):
@@ -118,7 +123,7 @@ class Descent:
     def _diverged(what: str, step: int) -> HeadraceError:
         return HeadraceError(
             f"{what} is not finite at update {step}. Lower lr, or check your own network or "
-            "objective; one that reads log_flow needs a network with that output."
+            "objective. A GFlowNet's that reads log_flow needs a network with that output."
         )
 
 

@@ -19,6 +19,8 @@ class Credit:
     samples: int
     paused_seconds: float
     """Spent compiling, which is outside the budget."""
+    last: bool = False
+    """Whether more updates would do no good."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,11 @@ class Block:
     @cached_property
     def offsets(self) -> Array:
         return np.concatenate([[0], np.cumsum(self.items["length"])])
+
+    @classmethod
+    def of(cls, **items: Array) -> Self:
+        """Samples that have no rows."""
+        return cls(items | {"length": np.zeros(len(next(iter(items.values()))), int)}, {})
 
     def with_items(self, **items: Array) -> Self:
         """The same samples with more, or other, per-sample arrays."""

@@ -1,7 +1,6 @@
 """The default network."""
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import pairwise
 from typing import cast
 
@@ -10,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..envs import Shape
+from .precision import has_bfloat16, mkl_is_slow
 
 FAST_PATH_ROWS = 192
 """With fewer rows than this, oneDNN's fixed costs outweigh its speed."""
@@ -36,7 +36,7 @@ class MLP(nn.Module):
         n, full = len(features), self.head.weight.dtype
         large = n >= FAST_PATH_ROWS and features.is_cpu and full == torch.float32
         worth_casting = large or (features.is_cuda and torch.is_grad_enabled())
-        mixed = self.mixed and worth_casting and _has_bfloat16(features.device)
+        mixed = self.mixed and worth_casting and has_bfloat16(features.device)
         dtype = torch.bfloat16 if mixed else full
         layers = cast(list[nn.Linear], list(self.trunk))
         x = F.pad(features, (0, 0, 0, _bucket(n) - n)) if large else features
@@ -46,7 +46,7 @@ class MLP(nn.Module):
         elif self.levels:
             one_hot = torch.eye(self.levels, dtype=dtype, device=x.device)
             x = one_hot.index_select(0, x.flatten()).view(len(x), -1)
-        x = x.to_mkldnn() if large and not mixed and _mkl_is_slow() else x.to(dtype)
+        x = x.to_mkldnn() if large and not mixed and mkl_is_slow() else x.to(dtype)
         for layer in layers:
             x = F.linear(x, layer.weight.to(dtype), layer.bias.to(dtype)).relu_()
         # With so few outputs, both this product and the softmax are faster transposed.
@@ -65,19 +65,3 @@ def _bucket(n: int) -> int:
     """Round up to one of a few sizes: oneDNN compiles a kernel for each shape that it meets."""
     step = max(32, 1 << (n.bit_length() - 4))
     return -(-n // step) * step
-
-
-@cache
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    native = torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.backends.mkldnn.is_available() and bool(native)
-
-
-@cache
-def _mkl_is_slow() -> bool:
-    """MKL, PyTorch's default, leaves AVX-512 unused on AMD. oneDNN is twice as fast there."""
-    cpu = torch.cpu.get_capabilities()
-    wide_amd = bool(cpu.get("avx512_f")) and "AMD" in cpu["cpu_name"]
-    return torch.backends.mkldnn.is_available() and wide_amd

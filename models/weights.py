@@ -1,5 +1,6 @@
 """Weights as plain arrays, which is how they travel and how they are stored."""
 
+import warnings
 from collections.abc import Mapping
 
 import torch
@@ -17,4 +18,6 @@ def export(tensors: Mapping[str, Tensor]) -> Weights:
 
 def load_weights(module: nn.Module, weights: Weights) -> None:
     """Set every parameter and buffer."""
-    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    with warnings.catch_warnings(action="ignore"):  # that Ray's arrays are read-only
+        tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
+    module.load_state_dict(tensors)

@@ -5,15 +5,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import load, resume, run
+    from .density.settings import ContrastiveDivergence, Likelihood
     from .embedded import embedded_ray
     from .gflownet.settings import GFlowNet
     from .mcmc.settings import MCMC
     from .result import Result
 
-__all__ = ["MCMC", "GFlowNet", "Result", "embedded_ray", "load", "resume", "run"]
+__all__ = [
+    "MCMC",
+    "ContrastiveDivergence",
+    "GFlowNet",
+    "Likelihood",
+    "Result",
+    "embedded_ray",
+    "load",
+    "resume",
+    "run",
+]
 
 _MODULES = {
     "GFlowNet": "gflownet.settings",
+    "Likelihood": "density.settings",
+    "ContrastiveDivergence": "density.settings",
     "MCMC": "mcmc.settings",
     "Result": "result",
     "embedded_ray": "embedded",

@@ -11,6 +11,8 @@ import torch
 from ..envs import ConvergenceWarning, InputError
 from .config import Config, code_in, read_config, with_code_from
 from .continuity import require_same_settings
+from .density.result import EnergyResult, LikelihoodResult
+from .density.settings import ContrastiveDivergence, Likelihood
 from .folder import RunFolder
 from .gflownet.result import GFlowNetResult
 from .gflownet.settings import GFlowNet
@@ -31,6 +33,18 @@ def run(
 def run(
     workflow: MCMC, *, out: PathLike | None = None, resume: bool = False, **options: Any
 ) -> MCMCResult: ...
+@overload
+def run(
+    workflow: Likelihood, *, out: PathLike | None = None, resume: bool = False, **options: Any
+) -> LikelihoodResult: ...
+@overload
+def run(
+    workflow: ContrastiveDivergence,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    **options: Any,
+) -> EnergyResult: ...
 def run(
     workflow: Workflow, *, out: PathLike | None = None, resume: bool = False, **options: Any
 ) -> Any:

@@ -31,11 +31,11 @@ PLACEMENT_SECONDS_EACH = 5
 class Host:
     """The one Ray actor class. It builds a role from the blueprint and passes calls on to it."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, threads: int) -> None:
         self._name = name
         if REAL_HOME in os.environ:
             os.environ["HOME"] = os.environ[REAL_HOME]
-        torch.set_num_threads(1)  # busy processes that share cores with several threads crawl
+        torch.set_num_threads(threads)  # busy processes that share cores with several threads crawl
 
     def __repr__(self) -> str:
         return self._name
@@ -74,7 +74,10 @@ class Placement:
     """Those that take a share of the CPUs."""
 
     @classmethod
-    def plan(cls, options: Options, needs: Needs, cpus: float, gpus: float) -> "Placement":
+    def plan(
+        cls, options: Options, needs: Needs, cpus: float, gpus: float, node_cpus: float = math.inf
+    ) -> "Placement":
+        """For a cluster with these totals, whose largest node has `node_cpus`."""
         if options.device.startswith("cuda:") and options.device != "cuda:0":
             raise InputError(
                 "Ray picks the GPU: use device=cuda, and CUDA_VISIBLE_DEVICES to steer."
@@ -84,7 +87,9 @@ class Placement:
                 f"On Ray, chains run on CPUs. For device={options.device}, set actors=0."
             )
         actor_gpus, actors, learners = needs.actor_gpus, options.actors, 1 - needs.light_learner
-        if actors is None:
+        if needs.lone_learner:
+            actors = 0
+        elif actors is None:
             limit = MAX_ACTORS if needs.many_actors else DEFAULT_MAX_ACTORS
             limit = min(limit, int(gpus // actor_gpus)) if actor_gpus else limit
             actors = max(1, min(int(cpus) - learners, limit))
@@ -97,7 +102,9 @@ class Placement:
         on_gpu = wants_gpu or (options.device == "auto" and spare >= 1e-3 and learners > 0)
         device = "cuda" if on_gpu else "cpu" if options.device == "auto" else options.device
         # Round down to a share that packs into whole CPUs, and so onto nodes of any size.
-        share = 1 / math.ceil((actors + learners) / cpus) if cpus else 0.0
+        share: float = 1 / math.ceil((actors + learners) / cpus) if cpus else 0.0
+        if needs.lone_learner and not on_gpu:
+            share = max(share, min(needs.lone_learner, int(min(cpus, node_cpus))))
         return cls(
             actors,
             math.floor(share * 10_000) / 10_000,
@@ -144,7 +151,8 @@ class RayCrew:
 
     def _spawn(self, name: str, role: tuple[Any, ...], **resources: Any) -> RayPeer:
         # A record of every call would grow Ray's memory for as long as the run lasts.
-        host: Any = ray.remote(Host).options(enable_task_events=False, **resources).remote(name)
+        actor: Any = ray.remote(Host).options(enable_task_events=False, **resources)
+        host = actor.remote(name, max(1, int(resources["num_cpus"])))
         self._cleanup.callback(ray.kill, host)
         self._hosts.append((host, role))
         return RayPeer(host, self._running)
@@ -167,7 +175,9 @@ def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
             plan(usable_cpus(), torch.cuda.device_count())
             cleanup.enter_context(embedded_ray())
         resources = ray.cluster_resources()
-        yield RayCrew(parcel, plan(resources.get("CPU", 0), resources.get("GPU", 0)), cleanup)
+        largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
+        placement = plan(resources.get("CPU", 0), resources.get("GPU", 0), largest)
+        yield RayCrew(parcel, placement, cleanup)
 
 
 def _connect(address: str) -> None:

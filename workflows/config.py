@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from ..envs import InputError
+from ..envs.arguments import NOT_SAVED
 from ..envs.code import names_code
 from ..envs.settings import suggest
 
@@ -16,7 +17,8 @@ Config = dict[str, Any]
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yaml"))}
 TYPED_KEYS = ("env", "target")
 """These hold a `type` and its settings, or just the type."""
-TEXT_KEYS = {"alphabet", "table"}
+PATH_KEYS = ("table", "data", "validation", "test")
+TEXT_KEYS = {"alphabet", "table", "data"}
 """Read as typed: YAML would make `01` a number and `NO` a boolean."""
 
 
@@ -62,7 +64,9 @@ def read_config(source: str, overrides: Sequence[str] = ()) -> Config:
         path = PRESETS[source]
     config = read_yaml(path)
     for parent, key, value in leaves(config):
-        if names_code(value) or (key == "table" and isinstance(value, str)):
+        if names_code(value) or (
+            key in PATH_KEYS and isinstance(value, str) and value != NOT_SAVED
+        ):
             parent[key] = str(path.absolute().parent / Path(value).expanduser())
     return override(config, overrides)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -59,17 +58,20 @@ class LocalCrew:
 
     def __init__(self, blueprint: Blueprint, device: str) -> None:
         self.device = device
-        actor = blueprint.actor(0, device)
-        self.actors: list[Peer] = [LocalPeer(actor)]
+        self._actors = [] if blueprint.roles.needs.lone_learner else [blueprint.actor(0, device)]
+        self.actors: list[Peer] = [*map(LocalPeer, self._actors)]
         self.store: Peer = LocalPeer(blueprint.store())
         self.trainer: Peer = LocalPeer(blueprint.trainer(device))
-        self._work = partial(actor.work, self.store)
 
     def ready(self) -> None:
         pass
 
     def start(self, pace: Pace, budget: Budget) -> None:
         self.trainer.submit("start", self.store, pace, budget, self._work)()
+
+    def _work(self) -> None:
+        for actor in self._actors:
+            actor.work(self.store)
 
 
 @contextmanager

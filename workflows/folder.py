@@ -21,7 +21,10 @@ from .config import Config, code_in, read_yaml
 FORMAT = 1
 CONFIG, SUMMARY, HISTORY = "config.yaml", "summary.json", "history.jsonl"
 CHECKPOINT, EVENTS, LOCK = "checkpoint.safetensors", "events", ".lock"
-PICTURES = {name: f"{name}.png" for name in ("distribution", "trace", "pairs")}
+PICTURES = {
+    name: f"{name}.png"
+    for name in ("distribution", "trace", "pairs", "samples", "density", "scales")
+}
 
 
 class RunFolder:

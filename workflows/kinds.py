@@ -7,6 +7,10 @@ from typing import Any
 from ..envs import BUILT_IN, TARGETS, InputError
 from ..envs.settings import suggest
 from .config import Config
+from .density.energy import EnergySupervisor
+from .density.result import EnergyResult, LikelihoodResult
+from .density.settings import ENERGIES, ContrastiveDivergence, Likelihood
+from .density.supervisor import DataSupervisor
 from .gflownet.result import GFlowNetResult
 from .gflownet.settings import GFlowNet
 from .gflownet.supervisor import GFlowNetSupervisor
@@ -34,6 +38,8 @@ KINDS = {
     for kind in (
         Kind("gflownet", GFlowNet, GFlowNetSupervisor, GFlowNetResult, "env", BUILT_IN),
         Kind("mcmc", MCMC, MCMCSupervisor, MCMCResult, "target", TARGETS),
+        Kind("likelihood", Likelihood, DataSupervisor, LikelihoodResult, "data", {}),
+        Kind("contrastive", ContrastiveDivergence, EnergySupervisor, EnergyResult, "data", {}),
     )
 }
 
@@ -49,6 +55,8 @@ def kind_of(workflow: object) -> Kind:
 
 def kind_in(config: Config) -> Kind:
     implied = next((kind.name for kind in KINDS.values() if kind.problem in config), "gflownet")
+    if implied == "likelihood" and config.get("model") in ENERGIES:
+        implied = "contrastive"
     if (name := str(config.get("workflow", implied)).lower()) not in KINDS:
         raise InputError(f"There is no workflow {name!r}. {suggest(name, KINDS)}")
     return KINDS[name]

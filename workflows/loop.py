@@ -54,7 +54,7 @@ class Loop:
         if not self.progress.steps:
             raise HeadraceError("Time ran out before the first step. Allow more seconds.")
         try:
-            self.monitor.say("Evaluating the result, and estimating log Z.")
+            self.monitor.say(self.supervisor.display.closing)
             summary, pictures = self.supervisor.final(crew, checkpoint, summary)
         except HeadraceError:
             self.folder.write_summary(summary | {"status": "failed"})
@@ -73,7 +73,7 @@ class Loop:
             self.progress = now
             if interrupts:
                 return
-            spent = self.setup.budget.spent(now) >= 1
+            spent = report.spent >= 1
             if spent or self.supervisor.is_done():
                 # The learner has moved on since it was last judged, and now waits.
                 self._log(report, trainer.submit("preview")())
@@ -105,7 +105,7 @@ class Loop:
             if cost < STRETCH_SECONDS:  # figures move fastest early on, and this stalls nothing
                 pause = min(pause, 2 * now.train_seconds)
             self._next_evaluation = now.train_seconds + max(pause, ROW_SPACING * now.train_seconds)
-        self.monitor.log(now.updates, metrics, self.setup.budget.spent(now))
+        self.monitor.log(now.updates, metrics, report.spent)
 
     def _save(self, status: str, trainer: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Write a checkpoint and its summary, unless nothing has been learned."""

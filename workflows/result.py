@@ -3,12 +3,19 @@
 import shlex
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, TextIO
 
+from ..envs import InputError
 from ..envs.table import Column
 from .config import Config, code_in
 from .folder import EVENTS, RunFolder
+
+
+def require_count(n: object, what: str = "samples") -> None:
+    if not isinstance(n, Integral) or int(n) < 0:
+        raise InputError(f"The number of {what} must be a whole number >= 0, not {n!r}.")
 
 
 class Result:

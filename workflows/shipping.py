@@ -5,29 +5,42 @@ import site
 import sys
 import sysconfig
 from dataclasses import dataclass
+from pickle import PickleBuffer
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 from ray import cloudpickle
 
 from ..envs import InputError
+from ..envs.env import Array
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """An object, with the user's modules pickled by value, and the sender's surroundings."""
+    """An object, with the user's modules pickled by value, and the sender's surroundings.
+
+    Read-only arrays stay out of the pickle, so Ray keeps one copy of them for each node.
+    """
 
     pickled: bytes
+    shared: list[Array]
     import_path: list[str]
     working_folder: str
 
     @classmethod
     def of(cls, content: Any) -> "Parcel":
-        modules = _user_modules()
+        modules, shared = _user_modules(), []
+
+        def is_copied(buffer: PickleBuffer) -> bool:
+            if (raw := buffer.raw()).readonly:
+                shared.append(np.frombuffer(raw, np.uint8))
+            return not raw.readonly
+
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            pickled = cloudpickle.dumps(content)
+            pickled = cloudpickle.dumps(content, protocol=5, buffer_callback=is_copied)
         except Exception as error:
             raise InputError(
                 f"The workflow cannot be sent to the actors: {error}. Create what cannot be "
@@ -37,14 +50,15 @@ class Parcel:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
-        return cls(pickled, [os.path.abspath(entry) for entry in sys.path], os.getcwd())  # noqa: PTH100, PTH109
+        import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
+        return cls(pickled, shared, import_path, os.getcwd())  # noqa: PTH109
 
     def open(self) -> Any:
         """Where the sender's files exist too, relative paths and late imports work as they did."""
         if os.path.isdir(self.working_folder):  # noqa: PTH112
             os.chdir(self.working_folder)
         sys.path[:0] = [entry for entry in self.import_path if not _is_installed(entry)]
-        return cloudpickle.loads(self.pickled)
+        return cloudpickle.loads(self.pickled, buffers=self.shared)
 
 
 def _is_installed(path: str) -> bool:

@@ -31,6 +31,8 @@ class Needs:
     """Whether the default may be as many actors as there are CPUs."""
     light_learner: bool = False
     """Whether the learner does so little that it needs no CPU or GPU of its own."""
+    lone_learner: int = 0
+    """For a workflow without actors, the most CPUs that its learner can keep busy."""
 
 
 class Roles(Protocol):
@@ -62,6 +64,7 @@ class Display:
     """The metrics that are logged, by TensorBoard's sections."""
     line: Mapping[str, str]
     """Those that the terminal shows, and how."""
+    closing: str = "Evaluating the result, and estimating log Z."
 
 
 class Supervisor(Protocol):

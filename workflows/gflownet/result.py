@@ -17,7 +17,7 @@ from ...models.paths import final_states
 from ...models.weights import load_weights
 from ..config import Config
 from ..folder import PICTURES, RunFolder
-from ..result import Result
+from ..result import Result, require_count
 from .exact import stop_probabilities
 from .identity import identify, require_same_problem
 from .objects import read_objects, write_objects
@@ -125,8 +125,7 @@ class GFlowNetResult(Result):
         return f"score {path} samples.csv"
 
     def _sample_states(self, n: int, seed: int | None) -> Iterator[Array]:
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise InputError(f"The number of samples must be a whole number >= 0, not {n!r}.")
+        require_count(n)
         rng = np.random.default_rng(seed)
         return (
             final_states(roll_out(self.env, self.model, k, rng)) for k in in_chunks(self._shape, n)

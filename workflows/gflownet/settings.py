@@ -9,18 +9,15 @@ import numpy as np
 import torch
 from pydantic import (
     Field,
-    PlainSerializer,
     PlainValidator,
-    PositiveInt,
-    field_validator,
     model_validator,
 )
 from torch import Tensor
 
 from ...actors.gflownet import GFlowNetSampler
 from ...envs import InputError, Shape
-from ...envs.code import Code, load_code, name_code, names_code
-from ...envs.settings import suggest
+from ...envs.code import BY_NAME, Code, named_or_code
+from ...envs.settings import Widths, suggest
 from ...learners import SOAP, objectives
 from ...learners.gflownet import GFlowNetLearner
 from ...learners.gradient import Descent
@@ -41,24 +38,15 @@ SLOW_BATCH_SIZE = 64
 SLOW_REPLAY = 32.0
 
 
-def _named_or_code(names: Mapping[str, object], given: Any) -> Any:
-    if isinstance(given, str) and given in names:
-        return given
-    if callable(code := load_code(given) if names_code(given) else given):
-        return code
-    raise InputError(f"{given!r} is neither built in nor code. {suggest(given, names)}")
-
-
-_BY_NAME = PlainSerializer(lambda given: given if isinstance(given, str) else name_code(given))
 ObjectiveSetting = Annotated[
     str | Callable[[Batch], Tensor],
-    PlainValidator(partial(_named_or_code, objectives.OBJECTIVES)),
-    _BY_NAME,
+    PlainValidator(partial(named_or_code, objectives.OBJECTIVES)),
+    BY_NAME,
 ]
 OptimizerSetting = Annotated[
     str | Callable[..., torch.optim.Optimizer],
-    PlainValidator(partial(_named_or_code, OPTIMIZERS)),
-    _BY_NAME,
+    PlainValidator(partial(named_or_code, OPTIMIZERS)),
+    BY_NAME,
 ]
 
 
@@ -78,7 +66,7 @@ class GFlowNet(Workflow):
     """`subtb` weights a stretch of k steps by this to the power k."""
     backward: Literal["learned", "uniform"] = "learned"
     """The backward policy."""
-    hidden: tuple[PositiveInt, ...] = Field(default=(128, 128), min_length=1)
+    hidden: Widths = (128, 128)
     """Widths of the default network's hidden layers."""
     precision: Literal["mixed", "float32"] = "mixed"
     """`mixed` trains the default network's hidden layers in bfloat16 on CPUs and GPUs that have it.
@@ -111,12 +99,6 @@ class GFlowNet(Workflow):
     is within the limits and that takes a few seconds; never with a `Reward`."""
     evaluate: Code | None = None
     """`evaluate(model, step)`, which may return a dict of numbers and pictures to log."""
-
-    @field_validator("hidden", mode="before")
-    @classmethod
-    def _widths(cls, given: Any) -> Any:
-        """Also as typed on a command line: `64` or `64,64`."""
-        return str(given).strip("()").split(",") if isinstance(given, int | str) else given
 
     @model_validator(mode="after")
     def _batch_has_a_variance(self) -> Self:

@@ -1,0 +1,67 @@
+"""Contrastive divergence's sampler: short or persistent chains under the newest weights."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..envs.env import Array
+from ..models import Block
+from ..models.feed import Feed
+from ..models.weights import Weights, load_weights
+from .walker import Walker
+
+
+@dataclass
+class NegativeSampler:
+    """Its chains start at rows of the data, and again when the learner has rolled back."""
+
+    walker: Walker
+    feed: Feed
+    k: int
+    persistent: bool
+
+    def __post_init__(self) -> None:
+        self._chains: Tensor | None = None
+        self._restarts = 0
+
+    def prepare(self, chains: int) -> str | None:
+        """Take on this many chains, and compile their moves. Returns why that failed, if it did."""
+        self._count, step_size = chains, self.walker.step_size
+        if self.walker.moves.compile:
+            self.sample(chains)
+        self._chains, self.walker.step_size = None, step_size
+        return self.walker.compiler.obstacle
+
+    def load(self, weights: dict[str, Any]) -> None:
+        load_weights(self.walker.energy, weights["weights"])
+        if weights["restarts"] != self._restarts:
+            self._chains, self._restarts = None, weights["restarts"]
+
+    def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
+        walker, chains, rounds = self.walker, self._count, []
+        anchors = self._rows(chains) if walker.moves.jumps else torch.empty(0)
+        for _ in range(math.ceil(n / chains)):
+            if self._chains is None or not self.persistent:
+                self._chains = self._rows(chains)
+            self._chains = walker.walk(self._chains, self.k, anchors, tune=True)
+            rounds.append(self._chains)
+        x = torch.cat(rounds)[:n].to(torch.uint8 if self.feed.schema.kind == "binary" else None)
+        alike = {
+            "restarts": self._restarts,
+            "acceptance": walker.acceptance,
+            "step_size": walker.step_size,
+        }
+        return Block.of(x=x.numpy(force=True), **{k: np.full(n, v) for k, v in alike.items()}), []
+
+    def anneal(self, weights: Weights, step_size: float, *args: Any) -> tuple[Array, Array]:
+        """See `Walker.anneal`."""
+        load_weights(self.walker.energy, weights)
+        self.walker.step_size = step_size
+        return self.walker.anneal(*args)
+
+    def _rows(self, n: int) -> Tensor:
+        return self.feed.take(n).flatten(1)

@@ -1,0 +1,135 @@
+"""Moves chains under an energy model whose weights may change between calls."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..envs.density import Density
+from ..envs.env import Array
+from ..models.chains import KERNELS, Tuning
+from ..models.energies import RBM
+from ..models.precision import fast_products, has_bfloat16
+from . import kernels
+from .annealing import log_weights, rbm_log_weights
+from .compiler import Compiler, by_column
+from .path import Path, State
+from .stepper import Stepper
+
+FIRST_STEP, GAIN = 0.3, 0.5
+JITTER = np.array([0.5, 0.75, 1.0, 1.25])
+LEAPS = (3, 7)
+REFERENCE_SD, RUNGS = 1.5, 33
+
+
+@dataclass(frozen=True)
+class Moves:
+    """How chains move."""
+
+    kernel: str
+    jumps: int
+    """Metropolis proposals x + a − b for random anchors a and b, which carry chains between modes."""
+    step_size: float | None = None
+    """If unset, it follows the kernel's acceptance."""
+    mixed: bool = False
+    compile: bool = False
+
+
+class Walker:
+    """Points are `[n, dim]`, in the model's scaled units."""
+
+    def __init__(
+        self,
+        energy: nn.Module,
+        shape: Sequence[int],
+        moves: Moves,
+        seed: np.random.SeedSequence,
+        device: str = "cpu",
+    ) -> None:
+        self.energy, self.moves = energy.to(device).eval().requires_grad_(False), moves
+        self.step_size, self.acceptance = moves.step_size or FIRST_STEP, 1.0
+        self.compiler, traits, dim = Compiler(energy), KERNELS[moves.kernel], math.prod(shape)
+        density = Density.of(
+            lambda x: energy(x.unflatten(1, tuple(shape))),
+            dim,
+            binary=traits.binary,
+            gradient=traits.gradient,
+            device=device,
+        )
+        zero, one = np.zeros(dim), np.ones(dim)
+        beta = np.cos(np.linspace(0, np.pi / 2, RUNGS)) ** 2
+        jitter = np.ones(1) if moves.step_size else JITTER
+        tuning = Tuning(moves.kernel, zero, one, REFERENCE_SD * one, beta, jitter, LEAPS, "float32")
+        rng = np.random.Generator(np.random.SFC64(seed))
+        generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+        call = self.compiler if moves.compile else kernels.eagerly
+        self._stepper = Stepper(density, tuning, generator, rng, call)
+        self._exact = self._stepper
+        if moves.kernel == "ula":  # its step is tuned by what MALA would accept
+            self._exact = replace(self._stepper, tuning=replace(tuning, kernel="mala"))
+
+    @torch.no_grad()
+    @fast_products()
+    def walk(self, x: Tensor, steps: int, anchors: Tensor, tune: bool = False) -> Tensor:
+        """The jumps, then `steps` of the kernel. Nothing that old weights computed is reused."""
+        if self.moves.kernel == "block_gibbs":
+            return self._sweep(x, steps)
+        stepper, goal = self._stepper, KERNELS[self.moves.kernel].acceptance
+        x = self._jump(by_column(x), anchors) if self.moves.jumps else by_column(x)
+        path, size = Path(stepper.density), x.new_full((1, 1), self.step_size)
+        (state,) = stepper.call(_start, path, x)
+        tune = tune and goal > 0 and not self.moves.step_size
+        state, log_ratio = (self._exact if tune else stepper).step(path, state, size)
+        for _ in range(steps - 1):
+            state, _ = stepper.step(path, state, size)
+        self.acceptance = kernels.chance(log_ratio).mean().item()
+        if tune:
+            self.step_size *= math.exp(GAIN * (self.acceptance - goal))
+        z: Tensor = state.z
+        return z
+
+    @torch.no_grad()
+    @fast_products()
+    def anneal(self, rows: Array, log_odds: Array, levels: int) -> tuple[Array, Array]:
+        """See `log_weights`. For binary data, q has these log odds."""
+        stepper = replace(self._exact, call=kernels.eagerly)
+        if isinstance(self.energy, RBM):
+            return rbm_log_weights(stepper, self.energy, log_odds, levels, rows)
+        tuning = stepper.tuning
+        if stepper.density.binary:
+            stepper = replace(stepper, tuning=replace(tuning, reference=log_odds))
+        for_q = REFERENCE_SD * rows.shape[1] ** (-1 / 2 if tuning.kernel == "rwmh" else -1 / 4)
+        steps = (tuning.beta / self.step_size**2 + (1 - tuning.beta) / for_q**2) ** -0.5
+        return log_weights(stepper, steps[:, None], levels, rows)
+
+    def _jump(self, x: Tensor, anchors: Tensor) -> Tensor:
+        stepper, n = self._stepper, len(x)
+        path = Path(replace(stepper.density, gradient=False))
+        (state,) = stepper.call(_start, path, x)
+        for pair in torch.from_numpy(
+            stepper.rng.integers(len(anchors), size=(self.moves.jumps, 2, n))
+        ):
+            a, b = anchors[pair]
+            one, u = x.new_ones(1, 1), stepper.uniform(n)
+            state, _ = stepper.call(kernels.random_walk, path, state, one, by_column(a - b), u)
+        z: Tensor = state.z
+        return z
+
+    def _sweep(self, v: Tensor, steps: int) -> Tensor:
+        rbm, uniform = self.energy, self._stepper.uniform
+        assert isinstance(rbm, RBM)
+        weight = (
+            rbm.weight.bfloat16() if self.moves.mixed and has_bfloat16(v.device) else rbm.weight
+        )
+        (n, visible), hidden = v.shape, len(rbm.hidden_bias)
+        for _ in range(steps):
+            u_h, u_v = uniform(n, hidden), uniform(n, visible)
+            v = kernels.two_layer_gibbs(v, weight, rbm.visible_bias, rbm.hidden_bias, u_h, u_v)
+        return v
+
+
+def _start(path: Path, z: Tensor) -> tuple[State]:
+    return (path.at(z),)

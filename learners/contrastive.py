@@ -1,0 +1,172 @@
+"""Contrastive divergence (Hinton 2002; Tieleman 2008), with a guard against its failures."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..envs import HeadraceError
+from ..envs.env import Array
+from ..models.block import Block, Credit
+from ..models.precision import fast_products
+from ..models.weights import Weights
+from .fitting import Fitting, in_chunks
+
+KEPT_NEGATIVES = 1024
+NEIGHBOURS, NEAREST, FARTHEST = 2048, 0.03, 1.0
+MAX_ROLLBACKS = 6
+WORSE = 1.25
+"""A model has diverged if its error on training rows has grown by this factor from the least."""
+MAX_GAP = 6.0
+"""So has one whose f differs between data and chains by this many of its sds over the data."""
+
+
+def contrastive_divergence(energy: nn.Module, batch: Tensor) -> Tensor:
+    """mean f(samples) − mean f(data), for a batch of data followed by as many samples.
+
+    If the samples are from the model, its gradient is that of the negative log-likelihood.
+    """
+    data, samples = energy(batch).chunk(2)
+    loss: Tensor = samples.mean() - data.mean()
+    return loss
+
+
+def contrast(rows: Tensor, binary: bool) -> Callable[[nn.Module], Tensor]:
+    """Each row's mean log σ(f(x) − f(x′)) over fixed neighbours x′, a proper score that needs no Z.
+
+    A neighbour has one bit flipped, which gives the pseudo-likelihood; or Gaussian noise added
+    (Ceylan and Gutmann 2018).
+    """
+    rng, n, dim = np.random.default_rng(0), len(rows), math.prod(rows.shape[1:])
+    x = rows.flatten(1).repeat(each := math.ceil(NEIGHBOURS / max(n, 1)), 1)
+    if binary:
+        flip = torch.tensor(rng.integers(dim, size=(len(x), 1)) == np.arange(dim)).to(x)
+        near = (x - flip).abs()
+    else:
+        reach = NEAREST * (FARTHEST / NEAREST) ** rng.random((len(x), 1)) * math.sqrt(2 / dim)
+        near = x + torch.tensor(reach * rng.standard_normal(x.shape)).to(x)
+
+    def score(energy: nn.Module) -> Tensor:
+        there = in_chunks(energy, near.unflatten(1, rows.shape[1:])).view(each, n)
+        return F.logsigmoid(in_chunks(energy, rows) - there).mean(dim=0)
+
+    return score
+
+
+class Update(NamedTuple):
+    batch: Tensor
+    """Data, then as many negatives."""
+    restarts: int
+    """Of the chains that made the negatives."""
+
+
+@dataclass
+class ContrastiveLearner(Fitting):
+    """On divergence it returns to the weights last kept, halves its step and restarts the chains."""
+
+    health: Callable[[Weights], Array]
+    """`contrast` on some training rows."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._causes: list[str] = []
+        self._negatives: list[Array] = []
+        self._chains: dict[str, float | None] = {}
+        self._gap, self._least_error = 0.0, math.inf
+        self._look()
+
+    def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Update]:
+        self.step_size.spent, items = spent, block.items
+        self._chains = {name: float(items[name].mean()) for name in ("acceptance", "step_size")}
+        negatives = np.array(items["x"])
+        if (room := math.ceil(KEPT_NEGATIVES / len(block))) and len(self._negatives) >= room:
+            del self._negatives[: 1 - room or None]
+        self._negatives.append(negatives)
+        data = self.feed.take(len(block))
+        samples = torch.from_numpy(negatives).to(data).view_as(data)
+        pairs = zip(data.split(batch_size), samples.split(batch_size), strict=True)
+        restarts = items["restarts"].reshape(-1, batch_size).min(axis=1)
+        return list(map(Update, map(torch.cat, pairs), restarts.tolist()))
+
+    def update(self, batch: Update) -> Credit:
+        if batch.restarts < len(self._causes):  # from chains that have since been discarded
+            return Credit(0, 0, 0.0)
+        with fast_products():
+            paused = self._compile_if_due(batch.batch)
+            gradient = self.backprop(batch.batch)
+            if math.isfinite(gap := gradient.loss.item()):
+                self.descent.apply(gradient)
+        self._gap += (abs(gap) - self._gap) / 16
+        due = self.watch.is_due(self.descent.step) or not math.isfinite(gap)
+        if due and (cause := self._trouble(batch.batch[: self.batch_size])):
+            self._roll_back(cause)
+        return self._credit(paused)
+
+    def weights(self) -> dict[str, Any]:
+        return {"weights": self.descent.weights(), "restarts": len(self._causes)}
+
+    def preview(self) -> dict[str, Any]:
+        return {"weights": super().preview(), "negatives": self._latest_negatives()}
+
+    def metrics(self) -> dict[str, float | None]:
+        own = {"validation_contrast": self.watch.latest, "rollbacks": len(self._causes)}
+        return {"loss": self.descent.mean_loss(), **own, **self._chains}
+
+    def state(self) -> dict[str, Any]:
+        own = {"rollbacks": self._causes, "least_error": self._least_error, "chains": self._chains}
+        return super().state() | own | {"negatives": self._latest_negatives()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._causes, self._least_error = state["rollbacks"], state["least_error"]
+        self._negatives, self._chains = [state["negatives"]], state["chains"]
+        self.step_size.cut = 0.5 ** len(self._causes)
+
+    def _latest_negatives(self) -> Array:
+        return np.concatenate(self._negatives)[-KEPT_NEGATIVES:]
+
+    def _look(self) -> None:
+        self.watch.look(self.descent.step, self.descent.weights(averaged=True))
+
+    def _trouble(self, data: Tensor) -> str | None:
+        if not math.isfinite(self._gap):
+            return "the energy or its gradient was not finite"
+        spread = in_chunks(self.descent.model, data).std(correction=0).item()
+        error = -self.health(self.descent.weights(averaged=True)).mean()
+        if DEBUG:
+            print(
+                self.descent.step,
+                f"gap {self._gap:.2f} spread {spread:.2f} error {error:.4f} least {self._least_error:.4f} val {self.watch.latest:.4f} kept {self.watch.kept.step}",
+                self._chains,
+                flush=True,
+            )
+        if self._gap > MAX_GAP * max(spread, 1.0):
+            return (
+                f"the chains lost track of the model: their f was {self._gap:.3g} from the data's"
+            )
+        if not error <= WORSE * self._least_error + 0.01:
+            return "the model grew worse at telling its own training rows from their neighbours"
+        self._least_error = min(float(error), self._least_error)
+        return None
+
+    def _roll_back(self, cause: str) -> None:
+        assert self.watch.kept is not None
+        self._causes.append(f"At update {self.descent.step:,}, {cause}.")
+        self.descent.rewind(self.watch.kept.weights)
+        if len(self._causes) > MAX_ROLLBACKS:
+            raise HeadraceError(
+                f"Training diverged {len(self._causes)} times, with ever smaller steps. "
+                f"{self._causes[-1]} Raise k or lower max_lag or lr; your own energy must fall "
+                "far from the data, or it has no finite Z."
+            )
+        self.step_size.cut, self._gap, self._least_error = self.step_size.cut / 2, 0.0, math.inf
+
+
+import os
+
+DEBUG = os.environ.get("DBG")

@@ -1,0 +1,33 @@
+"""Maximum likelihood, which minimises the KL divergence from the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ..models.block import Block, Credit
+from ..models.precision import fast_products
+from .fitting import Fitting
+
+
+def negative_log_likelihood(model: Any, rows: Tensor) -> Tensor:
+    """−mean log p(x)."""
+    loss: Tensor = -model.log_prob(rows).mean()
+    return loss
+
+
+class LikelihoodLearner(Fitting):
+    """Makes its own batches: that is faster than receiving them."""
+
+    def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Tensor]:
+        self.step_size.spent = spent
+        return self.feed.take(len(block)).split(batch_size)
+
+    def update(self, batch: Tensor) -> Credit:
+        with fast_products():
+            paused = self._compile_if_due(batch)
+            self.descent.apply(self.backprop(batch))
+        return self._credit(paused)
+
+    def metrics(self) -> dict[str, float | None]:
+        return {"loss": self.descent.mean_loss(), "validation_log_likelihood": self.watch.latest}

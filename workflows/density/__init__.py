@@ -1,0 +1,1 @@
+"""The workflows that learn a density from data."""

@@ -1,0 +1,37 @@
+"""The simple model that a result is shown beside."""
+
+import math
+
+import numpy as np
+
+from ...envs.data import Dataset
+from ...envs.env import Array
+from ...models.feed import dequantised, some_rows
+from ...models.scaling import LEVELS
+
+MOST_VALUES, MOST_CORRELATED = 2**23, 1024
+
+
+def baseline(data: Dataset) -> tuple[str, Array]:
+    """Its name, and its log-density at each test row in the user's units."""
+    schema, rng = data.schema, np.random.default_rng(0)
+    if schema.kind != "real":
+        return "independent", _independent(data, 2 if schema.kind == "binary" else LEVELS)
+    fitted = some_rows(data.train, MOST_VALUES // schema.dim)
+    test, train = (dequantised(schema, rows, rng).numpy() for rows in (data.test, fitted))
+    mean, sd = train.mean(axis=0), np.maximum(train.std(axis=0), 1e-6 * schema.scale)
+    train, test, log_det = (train - mean) / sd, (test - mean) / sd, np.log(sd).sum()
+    if schema.dim <= min(MOST_CORRELATED, len(train) // 2):
+        variances, axes = np.linalg.eigh(train.T @ train / len(train))
+        sds = np.sqrt(np.maximum(variances, 1e-12))
+        test, log_det = test @ axes / sds, log_det + np.log(sds).sum()
+    return "Gaussian", -(test**2 + math.log(2 * math.pi)).sum(axis=1) / 2 - log_det
+
+
+def _independent(data: Dataset, levels: int) -> Array:
+    """A smoothed histogram for each variable."""
+    total = np.zeros(len(data.test))
+    for train, test in zip(data.train.T, data.test.T, strict=True):
+        counts = np.bincount(train, minlength=levels) + 2 / levels
+        total += np.log(counts / counts.sum())[test]
+    return total

@@ -1,0 +1,129 @@
+"""The driver's side of a `ContrastiveDivergence` run: chains, and log Z."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...actors.actor import Actor
+from ...actors.pace import Pace
+from ...actors.peer import LocalPeer, Peer
+from ...envs.env import Array
+from ...learners.bridge import importance_estimate
+from ...models.energies import exact_log_z
+from ...models.feed import some_rows
+from ...models.weights import load_weights
+from ..crew import Crew
+from ..workflow import Display, Setup
+from . import pictures
+from .roles import ContrastiveRoles
+from .sampling import walk
+from .supervisor import THROUGHPUT, DataSupervisor
+
+COMPILE_SECONDS, COMPILE_STEPS = 20.0, 3000
+"""Budgets from which the chains are compiled."""
+ANNEALING_SHARE, FREE_CHAIN_STEPS = 0.2, 400_000
+"""Of the chain steps that training took. The free ones are at most twice those."""
+PATHS, LEVELS, LEVELS_PER_VARIABLE = (128, 2048), (16, 20_000), 200
+
+
+class EnergySupervisor(DataSupervisor):
+    display = Display(
+        groups={
+            "quality": ("loss", "validation_contrast", "rollbacks"),
+            "chains": ("acceptance", "step_size"),
+            "throughput": THROUGHPUT,
+            "pipeline": ("lag", "lag_max", "store_fill", "learner_waiting", "actors_waiting"),
+            "totals": ("train_seconds", "samples", "dropped"),
+        },
+        line={
+            "step": "step {:,}",
+            "train_seconds": "{:.0f} s",
+            "samples": "{:,} samples",
+            "validation_contrast": "validation contrast {:.4f}",
+            "rollbacks": "{:.0f} rollbacks",
+        },
+    )
+    roles_type = ContrastiveRoles
+    roles: ContrastiveRoles
+
+    def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
+        kernel, setup = self.roles.moves.kernel, super().begin(crew, saved, summary)
+        pace = setup.pace
+        chains = min(pace.batch_size, pace.block(pace.delivery(2**30, 0.0), 0))
+        calls = [actor.submit("ask", "prepare", chains) for actor in crew.actors]
+        self._obstacle = [call() for call in calls][0]
+        setup.chosen.update(kernel=kernel, k=self.roles.k, chains=chains * len(crew.actors))
+        return setup
+
+    def during(self, preview: dict[str, Any], step: int) -> dict[str, Any]:
+        load_weights(self._model.network, preview["weights"])
+        negatives = torch.tensor(preview["negatives"])
+        return self._glance(lambda n: self._model.scaling.inverse(negatives[-n:]).numpy())
+
+    def standing(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        learner, standing = checkpoint["trainer"]["learner"], super().standing(checkpoint)
+        return standing | {
+            "not_compiled": self._obstacle or standing["not_compiled"],
+            "dropped": checkpoint["store"]["counts"]["dropped"],
+            "rollbacks": learner["rollbacks"],
+        }
+
+    def final(
+        self, crew: Crew, checkpoint: dict[str, Any], summary: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        learner, roles = checkpoint["trainer"]["learner"], self.roles
+        schema, network = roles.data.schema, self._model.network
+        load_weights(network, learner["kept"]["weights"])
+        if schema.kind == "binary" and (exact := exact_log_z(network, schema.shape)) is not None:
+            summary |= {"log_z": exact, "log_z_se": 0.0, "log_z_exact": exact}
+        else:
+            summary |= self._anneal(crew, learner, summary["samples"] * roles.k)
+        summary = self._tested(checkpoint, summary, summary["log_z"], summary["log_z_se"])
+        if summary.keys() >= {"log_z_reverse", "test_log_likelihood"}:
+            gap = summary["log_z_reverse"] - summary["log_z"]
+            summary["test_log_likelihood_reverse"] = summary["test_log_likelihood"] - gap
+
+        def samples(n: int) -> Array:
+            return walk(self._model, self.problem["moves"], learner, n, seed=0)
+
+        return summary, pictures.final(self._model, schema, self._rows, samples)
+
+    def _compiles(self, asked: bool | None) -> bool | None:
+        seconds, steps = self._budget.seconds or math.inf, self._budget.steps or math.inf
+        return seconds >= COMPILE_SECONDS and steps >= COMPILE_STEPS if asked is None else asked
+
+    def _pace(self, crew: Crew) -> Pace:
+        roles, actors = self.roles, 0 if self._options.actors == 0 else len(crew.actors)
+        self.problem["moves"] = {"kernel": roles.moves.kernel, "jumps": roles.moves.jumps}
+        return Pace(roles.batch_size, roles.workflow.max_lag, 0, actors, timed=False, tight=True)
+
+    def _anneal(self, crew: Crew, learner: dict[str, Any], trained: int) -> dict[str, Any]:
+        """AIS (Neal 2001), and its reverse from held-out rows (Burda et al. 2015)."""
+        roles, data = self.roles, self.roles.data
+        work = max(ANNEALING_SHARE * trained, min(FREE_CHAIN_STEPS, 2 * trained)) / 2
+        levels = int(min(np.clip(work / PATHS[0], *LEVELS), LEVELS_PER_VARIABLE * data.schema.dim))
+        paths = int(np.clip(work / levels, *PATHS))
+        held_out = next(rows for rows in (data.test, data.validation, data.train) if len(rows))
+        starts = np.resize(some_rows(held_out, paths), (paths, data.schema.dim))
+        peers: list[Peer] = crew.actors
+        if self._options.actors != 0:  # this process would only wait
+            seed = np.random.SeedSequence(self._options.seed, spawn_key=(3,))
+            peers = [LocalPeer(Actor(roles.sampler(seed, "cpu"))), *peers]
+        given = learner["kept"]["weights"], learner["chains"]["step_size"]
+        shares = np.array_split(roles.held(starts)[0].flatten(1).numpy(), len(peers))
+        calls = [
+            peer.submit("ask", "anneal", *given, rows, roles.log_odds, levels)
+            for peer, rows in zip(peers, shares, strict=True)
+            if len(rows)
+        ]
+        up, down = np.concatenate([call() for call in calls], axis=1)
+        log_z, error = importance_estimate(up)
+        return {
+            "log_z": log_z,
+            "log_z_se": error,
+            "log_z_reverse": float(down.mean()),
+            "log_z_paths": paths,
+            "log_z_levels": levels,
+        }

@@ -1,0 +1,203 @@
+"""The learner and the samplers of a run on data, with the defaults that they get."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...actors.negatives import NegativeSampler
+from ...actors.walker import Moves, Walker
+from ...envs import InputError
+from ...envs.data import Dataset
+from ...envs.env import Array
+from ...learners.backprop import Backprop
+from ...learners.centred import CentredSGD
+from ...learners.contrastive import ContrastiveLearner, contrast, contrastive_divergence
+from ...learners.fitting import StepSize, in_chunks, judging
+from ...learners.gradient import Descent
+from ...learners.likelihood import LikelihoodLearner, negative_log_likelihood
+from ...learners.watch import Watch
+from ...models.chains import KERNELS
+from ...models.energies import RBM
+from ...models.feed import Feed, some_rows
+from ...models.scaling import Scaling
+from ..workflow import Needs
+from .design import Design
+from .settings import ContrastiveDivergence, FromData
+
+MAX_NORM = 5.0
+FADE_EPOCHS = 128
+"""The default weight decay would shrink an unused weight by e in this many epochs."""
+LOOK_COST = 3
+"""Between looks, the learner trains on this many rows for each that a look scores."""
+WIDE_LAYER, MOST_THREADS = 2**24, 8
+"""With this many products in a layer's pass, more threads than one pay."""
+HEALTH_ROWS, JUMP_COLUMNS = 512, 32
+
+
+@dataclass(frozen=True)
+class DataRoles:
+    """What both workflows' roles are built from."""
+
+    workflow: FromData
+    """Without its data."""
+    data: Dataset
+    scaling: Scaling
+    design: Design
+    compile: bool | None
+
+    @property
+    def batch_size(self) -> int:
+        schema, rows = self.data.schema, len(self.data.train)
+        images = len(schema.shape) == 3 and self.design.model not in ("made", "rbm")
+        most = 32 if images else 512 if self.design.couplings and schema.dim <= 64 else 256
+        return self.workflow.batch_size or min(most, max(32, 2 ** int(math.log2(rows / 4))))
+
+    @property
+    def mixed(self) -> bool:
+        """A table's columns may be related more closely than bfloat16 can tell."""
+        suits = self.data.schema.kind != "real" and self.design.model != "own"
+        return suits and self.workflow.precision == "mixed"
+
+    @cached_property
+    def log_odds(self) -> Array:
+        """Of each binary variable by itself."""
+        ones = self.data.train.sum(axis=0, dtype=float) if self.data.schema.kind == "binary" else 0
+        return np.asarray(np.log((ones + 0.5) / (len(self.data.train) - ones + 0.5)))
+
+    def network(self, seed: int = 0) -> nn.Module:
+        network: Any = self.design.build(self.data.schema, self.workflow.model, seed)
+        if self.data.schema.kind == "binary" and self.design.model != "own":
+            network.start_at(torch.from_numpy(self.log_odds))
+        module: nn.Module = network
+        return module
+
+    def feed(self, seed: Any, device: str = "cpu") -> Feed:
+        rng = np.random.default_rng(seed)
+        return Feed(self.data.schema, self.data.train, self.scaling, rng, device)
+
+    def held(self, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
+        """Scaled with the same noise whatever the run's seed, and the log-determinants."""
+        return self.feed(0, device).prepare(rows)
+
+    def _descent(self, network: nn.Module, lr: float, device: str) -> tuple[Descent, StepSize]:
+        workflow, step_size = self.workflow, StepSize(constant=self.workflow.lr is not None)
+        lr, decay = workflow.lr or lr, workflow.weight_decay
+        if decay is None:
+            decay = self.batch_size / len(self.data.train) / FADE_EPOCHS / lr
+        optimizer: torch.optim.Optimizer
+        if isinstance(network, RBM):
+            rows = self.held(some_rows(self.data.train, 256), device)[0]
+            optimizer = CentredSGD(network, rows, lr, workflow.weight_decay or 0.0)
+        else:
+            named = dict(network.named_parameters())
+            weights = {name for name, p in named.items() if "weight" in name and p.ndim > 1}
+            groups = [
+                {"params": [p for name, p in named.items() if (name in weights) == fades]}
+                | {"weight_decay": decay * fades}
+                for fades in (True, False)
+            ]
+            optimizer = torch.optim.AdamW(groups, lr, (0.9, 0.99), fused=True)
+        return Descent(network, optimizer, step_size), step_size
+
+    def _watch(self, judge: Any, rows_scored: int, tolerance: float = 0.0) -> Watch:
+        choosing = self.workflow.early_stopping and len(self.data.validation) > 0
+        spacing = max(10, LOOK_COST * rows_scored // self.batch_size)
+        return Watch(judge, spacing, choosing, tolerance)
+
+
+class LikelihoodRoles(DataRoles):
+    @property
+    def needs(self) -> Needs:
+        schema, widest = self.data.schema, max(self.design.hidden, default=0)
+        wide = self.batch_size * widest * max(widest, schema.dim) >= WIDE_LAYER
+        return Needs(lone_learner=MOST_THREADS if wide or len(schema.shape) == 3 else 1)
+
+    def sampler(self, seed: np.random.SeedSequence, device: str) -> NoReturn:
+        raise NotImplementedError("A lone learner has no actors.")
+
+    def learner(self, seed: int, device: str) -> LikelihoodLearner:
+        network: Any = self.network(seed).to(device)
+        rows, log_det = self.held(self.data.validation, device)
+
+        def score(twin: Any) -> Tensor:
+            return in_chunks(twin.log_prob, rows).cpu() + log_det
+
+        return LikelihoodLearner(
+            self.feed(seed, device),
+            self.batch_size,
+            Backprop(network, partial(negative_log_likelihood, network), self.mixed, MAX_NORM),
+            *self._descent(network, self._lr(), device),
+            self._watch(judging(network, score), len(rows)),
+            self.compile,
+        )
+
+    def _lr(self) -> float:
+        if self.design.couplings:
+            return 1e-2 * min(1.0, 64 / max(self.design.hidden)) ** 0.75
+        return 3e-3
+
+
+class ContrastiveRoles(DataRoles):
+    workflow: ContrastiveDivergence
+    needs = Needs()
+
+    @property
+    def moves(self) -> Moves:
+        workflow, binary, rbm = (
+            self.workflow,
+            self.data.schema.kind == "binary",
+            self.design.model == "rbm",
+        )
+        kernel = workflow.kernel or ("block_gibbs" if rbm else "gwg" if binary else "mala")
+        if KERNELS[kernel].binary != binary or (kernel == "block_gibbs") != rbm:
+            raise InputError(
+                f"kernel={kernel} does not suit this model. An RBM takes block_gibbs; other models "
+                "of binary data gwg or gibbs; and the rest mala, ula, hmc or rwmh."
+            )
+        if binary and (workflow.jumps or workflow.step_size):
+            raise InputError("Chains over binary data take neither jumps nor a step_size.")
+        usual = 4 * (not binary and self.data.schema.dim <= JUMP_COLUMNS)
+        jumps = usual if workflow.jumps is None else workflow.jumps
+        return Moves(kernel, jumps, workflow.step_size, self.mixed, bool(self.compile))
+
+    @property
+    def k(self) -> int:
+        return self.workflow.k or (3 if self.design.model == "rbm" else 10)
+
+    def sampler(self, seed: np.random.SeedSequence, device: str) -> NegativeSampler:
+        for_chains, for_rows = seed.spawn(2)
+        walker = Walker(self.network(), self.data.schema.shape, self.moves, for_chains, device)
+        return NegativeSampler(
+            walker, self.feed(for_rows, device), self.k, self.workflow.persistent
+        )
+
+    def learner(self, seed: int, device: str) -> ContrastiveLearner:
+        network, binary = self.network(seed).to(device), self.data.schema.kind == "binary"
+        validation, health = (
+            judging(network, contrast(self.held(rows, device)[0], binary))
+            for rows in (
+                some_rows(self.data.validation, 2048),
+                some_rows(self.data.train, HEALTH_ROWS),
+            )
+        )
+        rbm = isinstance(network, RBM)
+        loss = partial(contrastive_divergence, network)
+        return ContrastiveLearner(
+            self.feed(seed, device),
+            self.batch_size,
+            Backprop(network, loss, self.mixed, math.inf if rbm else MAX_NORM),
+            *self._descent(network, self._lr(), device),
+            self._watch(validation, 4096, tolerance=3.0),
+            False if rbm else self.compile,
+            health,
+        )
+
+    def _lr(self) -> float:
+        if self.design.model == "rbm":
+            return 0.2
+        return 2e-3 * min(1.0, JUMP_COLUMNS / self.data.schema.dim) ** 0.5

@@ -1,0 +1,2 @@
+# An energy model of your data, by contrastive divergence. Add data=FILE.
+workflow: contrastive

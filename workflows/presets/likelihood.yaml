@@ -1,0 +1,2 @@
+# A density of your data, by RealNVP or MADE. Add data=FILE.
+workflow: likelihood
