@@ -141,13 +141,13 @@ def _encode(schema: Schema, source: Source, rows: Array, columns: Array, factor:
 
 
 def _describe(source: Source, schema: Schema) -> str:
-    n, values = len(source.values), {"real": "numbers", "binary": "bits", "pixels": "pixels"}
+    n, values = len(source.values), {"real": "number", "binary": "bit", "pixels": "pixel"}
     if len(schema.shape) == 3:
         size = "{2}×{1}, in {0} channel".format(*schema.shape) + "s" * (schema.shape[0] > 1)
-        return f"Read {n:,} images of {values[schema.kind]}, {size}, from {source.origin}."
+        return f"Read {n:,} images of {values[schema.kind]}s, {size}, from {source.origin}."
     bare = ", which has no header" if source.table and not source.table.names else ""
     names = f": {some(schema.names)}" if schema.names else ""
-    what = f"{len(schema.kept):,} {values[schema.kind]}"
+    what = f"{len(schema.kept):,} {values[schema.kind]}" + "s" * (len(schema.kept) > 1)
     return f"Read {n:,} rows of {what} from {source.origin}{bare}{names}."
 
 

@@ -46,10 +46,12 @@ class Table:
         self.names: list[str] = []
         self._db = duckdb.connect(
             config={
+                "allocator_bulk_deallocation_flush_threshold": "0MB",
                 "autoinstall_known_extensions": False,
                 # These would work out the rare branches of `_number` for every cell.
                 "disabled_optimizers": "common_subexpressions,in_clause,expression_rewriter",
                 "enable_external_file_cache": False,
+                "read_ahead_depth": 0,
                 "temp_directory": "",
                 "threads": 1,
             }
@@ -65,7 +67,8 @@ class Table:
                 self._limit(self._most_rows, 8 * self._most_rows * self.width)
             else:
                 self._open_text(source, [name for name in expected if isinstance(name, str)])
-        if not (rows := next(self.rows(HEADER_WITHIN), None)):
+            rows = self._head(self.width)
+        if not rows:
             raise InputError(f"{self.path} has no rows of data.")
         self.first_row: Row = next((row for row in rows if any(map(is_number, row))), rows[0])
 
@@ -85,12 +88,9 @@ class Table:
         """How messages refer to a cell."""
         return f"{self.path}, data row {row + 1}, {self.label(position)}"
 
-    def rows(self, size: int) -> Iterator[Sequence[Row]]:
-        """The cells as text, `size` rows at a time, with None for an empty one."""
-        with self._reading():
-            result = self._select([_text(i) for i in range(self.width)])
-            while rows := result.fetchmany(size):
-                yield rows
+    def rows(self) -> Iterator[Array]:
+        """The cells as text, some rows at a time, with '' for an empty one."""
+        return self._stream([f"coalesce({_text(i)}, '')" for i in range(self.width)])
 
     def text(self, position: int) -> list[str]:
         """A column as text, with '' for an empty cell."""
@@ -133,7 +133,7 @@ class Table:
 
     def _open_text(self, path: Path, expected: Sequence[str]) -> None:
         raw = self._db.read_csv(
-            self._plain_copy(path),
+            copy := self._plain_copy(path),
             header=False,
             all_varchar=True,
             null_padding=True,
@@ -144,17 +144,21 @@ class Table:
             buffer_size=2**22,
         )
         width = len(raw.columns)
-        self._db.execute(f"SET memory_limit = '{48 + width // 4}MB'")  # or it caches the whole file
+        # Without a limit DuckDB caches the whole file. It needs room for a few batches of rows.
+        batch = VECTOR_ROWS * (copy.stat().st_size // self._most_rows + 32 * width)
+        self._db.execute(f"SET memory_limit = '{2**25 + 6 * batch} bytes'")
         _numbered(raw).filter(_any_of(range(width))).to_view("cells")
         self._first = 0
-        head = self._select([_text(i) for i in range(width)], 0, HEADER_WITHIN).fetchall()
+        head = self._head(width)
         if not head:
             raise InputError(f"{path} has no rows of data.")
         header = find_header(path, head, expected)
-        top = head[header or 0]
-        self._types = ["varchar"] * (max(i for i, cell in enumerate(top) if cell) + 1)
-        if header is not None:
-            self.names, self._first = [name or "" for name in top[: self.width]], header + 1
+        widths = [max(i for i, cell in enumerate(row) if cell) + 1 for row in head]
+        if header is None:
+            self._types = ["varchar"] * max(widths[0], int(np.median(widths)))
+        else:
+            self.names = [name or "" for name in head[header][: widths[header]]]
+            self._types, self._first = ["varchar"] * len(self.names), header + 1
         if width > self.width and (over := self._column(_any_of(range(self.width, width)))).any():
             raise InputError(
                 f"{path}, data row {over.argmax() + 1}, has more cells than the {self.width} of "
@@ -218,13 +222,19 @@ class Table:
 
     def _fill(self, values: Array, columns: dict[int, str]) -> int:
         """Streams expressions into these columns of `values`, and counts the rows."""
-        at, vectors = 0, max(1, 200 // len(columns))
-        into = slice(None) if len(columns) == self.width else list(columns)
-        with self._reading():
-            result = self._select(list(columns.values()))
-            while len(chunk := result.fetch_df_chunk(vectors)):
-                values[at : (at := at + len(chunk)), into] = chunk.to_numpy()
+        at, into = 0, slice(None) if len(columns) == self.width else list(columns)
+        for chunk in self._stream(list(columns.values())):
+            values[at : (at := at + len(chunk)), into] = chunk
         return at
+
+    def _stream(self, expressions: Sequence[str]) -> Iterator[Array]:
+        with self._reading():
+            result = self._select(expressions)
+            while len(chunk := result.fetch_df_chunk(max(1, 64 // len(expressions)))):
+                yield chunk.to_numpy()
+
+    def _head(self, width: int) -> list[Row]:
+        return list(self._select([_text(i) for i in range(width)], 0, HEADER_WITHIN).fetchall())
 
     def _column(self, expression: str, start: int = 0, count: int | None = None) -> Array:
         with self._reading():

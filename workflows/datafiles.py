@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..envs.env import Array
 from ..envs.header import as_text, folded, from_text, is_number
 from ..envs.schema import Schema
 from ..envs.sources import Source
-from .rows import CHUNK_CELLS, write_header, write_numbers
+from .rows import write_header, write_numbers
 
 SCORE = "log_prob"
 
@@ -39,9 +39,9 @@ def write_scores(
     shown = [i for i, name in enumerate(names) if folded(name) != SCORE or i in columns]
     write_header(file, [*(names[i] for i in shown), SCORE])
     writer, done = csv.writer(file, lineterminator="\n"), 0
-    for cells in _cells(source, shown):
-        span = slice(done, done := done + len(cells[0]))
-        writer.writerows(zip(*cells, scores[span].astype(str).tolist(), strict=True))
+    for cells in _cells(source):
+        span = slice(done, done := done + len(cells))
+        writer.writerows(np.column_stack([cells[:, shown], scores[span].astype(str)]).tolist())
 
 
 def _names(source: Source, schema: Schema, columns: Array) -> Sequence[str]:
@@ -54,20 +54,19 @@ def _names(source: Source, schema: Schema, columns: Array) -> Sequence[str]:
     return [known.get(i, f"column {i + 1}") for i in range(source.values.shape[1])]
 
 
-def _cells(source: Source, shown: Sequence[int]) -> Iterator[list[Sequence[Any]]]:
-    """The columns of one chunk of rows after another."""
-    size = max(1, CHUNK_CELLS // 8 // len(shown))
+def _cells(source: Source) -> Iterator[Array]:
+    """One chunk of rows after another, as text."""
     if source.files:
-        yield [[as_text(name) for name in source.files]]
+        yield np.array([[as_text(name)] for name in source.files])
     elif source.table:
-        text = np.flatnonzero(np.isinf(source.values).any(axis=0))
-        for rows in source.table.rows(size):
-            cells = list(zip(*rows, strict=True))
-            yield [list(map(_harmless, cells[i])) if i in text else cells[i] for i in shown]
+        text = np.isinf(source.values).any(axis=0)
+        for cells in map(np.array, source.table.rows()):
+            cells[:, text] = np.frompyfunc(_harmless, 1, 1)(cells[:, text])
+            yield cells
     else:
-        for start in range(0, len(source.values), size):
-            yield (source.values[start : start + size].T + 0).astype(str).tolist()
+        for _, block in source.blocks(*map(np.arange, source.values.shape)):
+            yield (block + 0).astype(str)  # booleans as 0 and 1
 
 
-def _harmless(cell: str | None) -> str | None:
+def _harmless(cell: str) -> str:
     return cell if not cell or is_number(cell) else as_text(from_text(cell))
