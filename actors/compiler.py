@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..envs.density import LinAlgError
 from ..models.compiling import Inductor
+from ..models.rewrites import REWRITES
 from .path import Path, State
-from .rewrites import REWRITES
 
 Part = Tensor | State | Path
 
@@ -21,7 +21,7 @@ class Compiler(Inductor):
     """
 
     def __init__(self, learning: nn.Module | None = None) -> None:
-        super().__init__(learning, REWRITES)
+        super().__init__(learning, REWRITES, native=learning is not None)
         self._compiled: dict[Any, tuple[Callable[..., Any], Sequence[Part]]] = {}
 
     def __call__(self, function: Callable[..., Any], *args: Part) -> Any:

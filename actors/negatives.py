@@ -1,7 +1,7 @@
 """Contrastive divergence's sampler: short or persistent chains under the newest weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -58,9 +58,10 @@ class NegativeSampler:
         return Block.of(x=x.numpy(force=True), **{k: np.full(n, v) for k, v in alike.items()}), []
 
     def anneal(self, weights: Weights, step_size: float, *args: Any) -> tuple[Array, Array]:
-        """See `Walker.anneal`."""
+        """Once training is over, in float32. See `Walker.anneal`."""
         load_weights(self.walker.energy, weights)
         self.walker.step_size = step_size
+        self.walker.moves = replace(self.walker.moves, mixed=False)
         return self.walker.anneal(*args)
 
     def _rows(self, n: int) -> Tensor:

@@ -12,7 +12,7 @@ from ..envs.density import Density
 from ..envs.env import Array
 from ..models.chains import KERNELS, Tuning
 from ..models.energies import RBM
-from ..models.precision import fast_products, has_bfloat16
+from ..models.precision import fast_products, has_bfloat16, mixed_precision
 from . import kernels
 from .annealing import log_weights, rbm_log_weights
 from .compiler import Compiler, by_column
@@ -52,8 +52,9 @@ class Walker:
         self.energy, self.moves = energy.to(device).eval().requires_grad_(False), moves
         self.step_size, self.acceptance = moves.step_size or FIRST_STEP, 1.0
         self.compiler, traits, dim = Compiler(energy), KERNELS[moves.kernel], math.prod(shape)
+        self._shape = tuple(shape)
         density = Density.of(
-            lambda x: energy(x.unflatten(1, tuple(shape))),
+            self._log_p,
             dim,
             binary=traits.binary,
             gradient=traits.gradient,
@@ -104,6 +105,11 @@ class Walker:
         for_q = REFERENCE_SD * rows.shape[1] ** (-1 / 2 if tuning.kernel == "rwmh" else -1 / 4)
         steps = (tuning.beta / self.step_size**2 + (1 - tuning.beta) / for_q**2) ** -0.5
         return log_weights(stepper, steps[:, None], levels, rows)
+
+    def _log_p(self, x: Tensor) -> Tensor:
+        with mixed_precision(x.device, self.moves.mixed):
+            f: Tensor = self.energy(x.unflatten(1, self._shape))
+        return f
 
     def _jump(self, x: Tensor, anchors: Tensor) -> Tensor:
         stepper, n = self._stepper, len(x)

@@ -1,6 +1,5 @@
-"""A loss's clipped gradient, computed eagerly or as one compiled graph."""
+"""A loss's gradient, computed eagerly or as one compiled graph."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from ..models.compiling import Inductor, OnTensors
 from ..models.precision import mixed_precision
+from ..models.rewrites import unroll
 from .gradient import Gradient
 
 
@@ -18,15 +18,13 @@ class Backprop:
     loss: Callable[[Tensor], Tensor]
     """Of a batch, whose shape never changes."""
     mixed: bool
-    max_norm: float = math.inf
 
     def __post_init__(self) -> None:
-        self.inductor = Inductor(self.model)
+        self.inductor = Inductor(self.model, {torch.ops.aten.mm.default: unroll}, native=True)
         self._compiled: OnTensors | None = None
         self._parameters = list(self.model.parameters())
 
     def __call__(self, batch: Tensor) -> Gradient:
-        """The loss is NaN if the gradient is not finite."""
         loss, *parts = (
             self._compiled(batch) if self._compiled else self._run(batch, self._parameters)
         )
@@ -46,9 +44,4 @@ class Backprop:
         with torch.enable_grad(), mixed_precision(batch.device, self.mixed):
             loss = self.loss(batch)
         learned = [p for p in parameters if p.requires_grad]
-        grads = torch.autograd.grad(loss, learned, materialize_grads=True)
-        parts = [grad.contiguous() for grad in grads]  # as a fused optimiser assumes
-        norm = torch.stack(torch._foreach_norm(parts)).norm()
-        if self.max_norm < math.inf:
-            parts = list(torch._foreach_mul(parts, (self.max_norm / norm).clamp(max=1)))
-        return [loss.detach() + 0 * norm, *parts]
+        return [loss.detach(), *torch.autograd.grad(loss, learned, materialize_grads=True)]

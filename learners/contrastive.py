@@ -99,7 +99,8 @@ class ContrastiveLearner(Fitting):
         with fast_products():
             paused = self._compile_if_due(batch.batch)
             gradient = self.backprop(batch.batch)
-            if math.isfinite(gap := gradient.loss.item()):
+            sums = [part.sum() for part in gradient.parts if part is not None]
+            if math.isfinite(gap := (gradient.loss + 0 * torch.stack(sums).sum()).item()):
                 self.descent.apply(gradient)
         self._gap += (abs(gap) - self._gap) / 16
         due = self.watch.is_due(self.descent.step) or not math.isfinite(gap)

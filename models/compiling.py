@@ -27,8 +27,13 @@ class Inductor:
         self,
         learning: nn.Module | None = None,
         rewrites: Mapping[Any, Callable[..., Any]] | None = None,
+        native: bool = False,
     ) -> None:
-        """The weights of `learning` may change in place later. Other tensors become constants."""
+        """The weights of `learning` may change in place later. Other tensors become constants.
+
+        With `native`, C++ also makes the calls between loops: faster, but errors lose their types.
+        """
+        self._options = OPTIONS | {"cpp_wrapper": native}
         self.seconds = 0.0
         self.obstacle: str | None = None
         self._learning, self._rewrites = learning or nn.Module(), rewrites
@@ -71,7 +76,7 @@ class Inductor:
         if self._rewrites and _can_rewrite(graph):
             with suppress(RuntimeError):  # such as a view of what is now in another order
                 graph = trace(self._rewrites)(*inputs)
-        compiled: Any = _inductor.compile(graph, inputs, OPTIONS)
+        compiled: Any = _inductor.compile(graph, inputs, self._options)
         compiled(*inputs)
         return partial(compiled, *live)
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .nets import perceptron, zeroed
+from .nets import Perceptron, zeroed
 
 MAX_ENUMERATED, MAX_ENUMERATED_BY_A_NET = 20, 16
 
@@ -65,7 +65,7 @@ class NetEnergy(nn.Module):
 
 def mlp_energy(shape: Sequence[int], hidden: Sequence[int], binary: bool) -> NetEnergy:
     dim = math.prod(shape)
-    return NetEnergy(nn.Sequential(nn.Flatten(), *perceptron(dim, hidden, 1)), dim, binary)
+    return NetEnergy(Perceptron(dim, hidden, 1), dim, binary)
 
 
 def conv_energy(shape: Sequence[int], widths: Sequence[int], binary: bool) -> NetEnergy:

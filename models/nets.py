@@ -1,19 +1,44 @@
 """The plain networks inside flows and energies."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import pairwise
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .precision import is_mixed, mixed_precision
 
-def perceptron(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
-    """Smooth, and 0 everywhere at first."""
-    layers: list[nn.Module] = []
-    for a, b in pairwise([inputs, *hidden]):
-        layers += [nn.Linear(a, b), nn.SiLU()]
-    return nn.Sequential(*layers, zeroed(nn.Linear(hidden[-1], outputs)))
+WIDE = 128
+"""Narrower layers gain nothing from bfloat16."""
+
+
+class Perceptron(nn.Module):
+    """Smooth, and 0 everywhere at first.
+
+    Under mixed precision only products between wide hidden layers round: a table's columns may be
+    related more closely than bfloat16 can tell.
+    """
+
+    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Linear(a, b) for a, b in pairwise([inputs, *hidden, outputs])
+        )
+        zeroed(self.layers[-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        layers, mixed = cast(list[nn.Linear], list(self.layers)), is_mixed(x.device)
+        h = x.flatten(1).T  # with rows along the last axis, even one column vectorises
+        with mixed_precision(x.device, False) if mixed else nullcontext():
+            for i, layer in enumerate(layers):
+                w, h = layer.weight, F.silu(h) if i else h
+                if mixed and 0 < i < len(layers) - 1 and min(w.shape) >= WIDE:
+                    w, h = w.bfloat16(), h.bfloat16()
+                h = w @ h + layer.bias[:, None]
+        return h.T
 
 
 class ResidualNet(nn.Module):

@@ -41,5 +41,9 @@ def fast_products() -> Iterator[None]:
 
 def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
     """Within it, layers multiply in bfloat16 if the device has instructions for that."""
-    enabled = wanted and has_bfloat16(device)
-    return torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled, False)
+    able = has_bfloat16(device)
+    return torch.autocast(device.type if able else "cpu", torch.bfloat16, wanted and able, False)
+
+
+def is_mixed(device: torch.device) -> bool:
+    return has_bfloat16(device) and torch.is_autocast_enabled(device.type)

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .nets import ResidualNet, perceptron
+from .nets import Perceptron, ResidualNet
 
 MAX_LOG_SCALE = 2.0
 SMALLEST_SIDE = 4
@@ -21,28 +21,63 @@ SMALLEST_SIDE = 4
 class AffineCoupling(nn.Module):
     """y = b⊙x + (1−b)⊙(x⊙exp s(b⊙x) + t(b⊙x)), with log det = Σ (1−b)⊙s.
 
-    The net gives t and then s along axis 1. If it gives only t, the coupling is NICE's.
+    b is 1 for the first `kept` columns or channels. They come out last, so that a chain of
+    couplings alternates.
     """
 
-    mask: Tensor
-
-    def __init__(self, mask: Tensor, net: nn.Module) -> None:
+    def __init__(self, kept: int, net: nn.Module) -> None:
         super().__init__()
-        self.net = net
-        self.register_buffer("mask", mask.float())
+        self.kept, self.net = kept, net
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        s, t = self._scale_and_shift(x)
+        kept, moved = x.split([self.kept, x.shape[1] - self.kept], dim=1)
+        s, t = _scale_and_shift(self.net(kept), moved)
+        return _join(moved * s.exp() + t, kept), s.flatten(1).sum(dim=1)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        moved, kept = y.split([y.shape[1] - self.kept, self.kept], dim=1)
+        s, t = _scale_and_shift(self.net(kept), moved)
+        return _join(kept, (moved - t) * (-s).exp())
+
+
+class CheckerboardCoupling(nn.Module):
+    """The same, where b is 1 at the pixels whose row + column has this parity."""
+
+    b: Tensor
+
+    def __init__(self, height: int, width: int, parity: int, net: nn.Module) -> None:
+        super().__init__()
+        self.net, place = net, torch.arange(height)[:, None] + torch.arange(width)
+        self.register_buffer("b", (place % 2 == parity).float(), persistent=False)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        s, t = _scale_and_shift((1 - self.b) * self.net(self.b * x), x)
         return x * s.exp() + t, s.flatten(1).sum(dim=1)
 
     def inverse(self, y: Tensor) -> Tensor:
-        s, t = self._scale_and_shift(y)
+        s, t = _scale_and_shift((1 - self.b) * self.net(self.b * y), y)
         return (y - t) * (-s).exp()
 
-    def _scale_and_shift(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        t, *s = self.net(self.mask * x).to(x.dtype).split(x.shape[1], dim=1)
-        bounded = MAX_LOG_SCALE * (s[0] / MAX_LOG_SCALE).tanh() if s else torch.zeros_like(t)
-        return (1 - self.mask) * bounded, (1 - self.mask) * t
+
+def _scale_and_shift(output: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
+    """A net gives t and then s along axis 1. If it gives only t, the coupling is NICE's."""
+    t, *s = output.to(moved.dtype).split(moved.shape[1], dim=1)
+    return MAX_LOG_SCALE * (s[0] / MAX_LOG_SCALE).tanh() if s else torch.zeros_like(t), t
+
+
+def _join(a: Tensor, b: Tensor) -> Tensor:
+    """Rows stay adjacent in memory, as a `Perceptron` likes them."""
+    return torch.cat([a.T, b.T]).T if a.ndim == 2 else torch.cat([a, b], dim=1)
+
+
+class Deal(nn.Module):
+    """The even columns, then the odd ones. Some round of this parts any two columns."""
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return _join(x[:, ::2], x[:, 1::2]), x.new_zeros(len(x))
+
+    def inverse(self, y: Tensor) -> Tensor:
+        return y[:, self(torch.arange(y.shape[1], device=y.device)[None])[0][0].argsort()]
 
 
 class Diagonal(nn.Module):
@@ -67,18 +102,18 @@ class Staircase(nn.Module):
 
     def __init__(self, dim: int, stairs: int = 12) -> None:
         super().__init__()
-        self.log_a = nn.Parameter(torch.full((stairs, 1, dim), -math.log(4 * stairs)))
-        self.log_b = nn.Parameter(torch.zeros(stairs, 1, dim))
-        self.c = nn.Parameter(torch.linspace(-2, 2, stairs).view(-1, 1, 1).repeat(1, 1, dim))
+        self.log_a = nn.Parameter(torch.full((stairs, dim, 1), -math.log(4 * stairs)))
+        self.log_b = nn.Parameter(torch.zeros(stairs, dim, 1))
+        self.c = nn.Parameter(torch.linspace(-2, 2, stairs).view(-1, 1, 1).repeat(1, dim, 1))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         a, b = self.log_a.exp(), self.log_b.exp()
-        stair = (b * (x - self.c)).tanh()
-        return x + (a * stair).sum(dim=0), (a * b * (1 - stair**2)).sum(dim=0).log1p().sum(dim=1)
+        stair = (b * (x.T - self.c)).tanh()
+        return x + (a * stair).sum(dim=0).T, (a * b * (1 - stair**2)).sum(dim=0).log1p().sum(dim=0)
 
     def inverse(self, y: Tensor) -> Tensor:
         """By bisection: x is within Σ a of y."""
-        x, reach = y, self.log_a.exp().sum(dim=0)
+        x, reach = y, self.log_a.exp().sum(dim=0).T
         for halvings in range(1, 8 * y.element_size()):
             x = x + (y - self(x)[0]).sign() * reach / 2**halvings
         return x
@@ -150,17 +185,20 @@ class Flow(nn.Module):
 def realnvp(
     dim: int, couplings: int, hidden: Sequence[int], additive: bool = False, stairs: bool = False
 ) -> Flow:
-    """For rows. Masks alternate, and each pair of couplings divides the columns anew.
+    """For rows. Each pair of couplings divides the columns anew.
 
     With `stairs`, and always for a lone column, a `Staircase` leads each half of the couplings.
     """
     layers: list[nn.Module] = []
-    mask = torch.arange(dim) % 2 == 0
     for i in range(couplings):
         if (stairs or dim == 1) and i in (0, couplings // 2):
             layers.append(Staircase(dim))
-        layers.append(AffineCoupling(mask, perceptron(dim, hidden, dim * (2 - additive))))
-        mask = mask[torch.randperm(dim)] if i % 2 and dim > 2 else ~mask
+        if dim > 2 and i % 2 == 0:
+            layers.append(Deal())
+        if dim > 1:
+            kept = (dim + 1 - i % 2) // 2
+            net = Perceptron(kept, hidden, (dim - kept) * (2 - additive))
+            layers.append(AffineCoupling(kept, net))
     return Flow([Chain([*layers, Diagonal([dim])])], [[dim]])
 
 
@@ -171,22 +209,19 @@ def multiscale(shape: Sequence[int], hidden: Sequence[int], additive: bool = Fal
     next has twice the width. The last has four checkerboard couplings.
     """
 
-    def couplings(mask: Tensor, count: int, hidden: Sequence[int]) -> list[nn.Module]:
-        nets = (ResidualNet(len(mask), hidden, len(mask) * (2 - additive)) for _ in range(count))
-        return [AffineCoupling(~mask if i % 2 else mask, net) for i, net in enumerate(nets)]
+    def net(channels: int) -> nn.Module:
+        widths = [width * 2 ** len(scales) for width in hidden]
+        return ResidualNet(channels, widths, channels * (2 - additive))
 
-    (c, h, w), scales, leaving = shape, [], []
+    def checkerboards(count: int) -> list[nn.Module]:
+        return [CheckerboardCoupling(h, w, i % 2, net(c)) for i in range(count)]
+
+    (c, h, w), scales, leaving = shape, list[Chain](), []
     while h % 2 == w % 2 == 0 and min(h, w) >= 2 * SMALLEST_SIDE:
-        fine = couplings(_checkerboard(c, h, w), 3, hidden)
+        fine = checkerboards(3)
         c, h, w = 2 * c, h // 2, w // 2
-        halves = (torch.arange(2 * c) < c).view(-1, 1, 1)
-        squeezed = [*couplings(halves, 3, hidden), Diagonal([2 * c, h, w])]
-        scales.append(Chain([*fine, Squeeze(), *squeezed]))
+        squeezed = [AffineCoupling(c, net(c)) for _ in range(3)]
+        scales.append(Chain([*fine, Squeeze(), *squeezed, Diagonal([2 * c, h, w])]))
         leaving.append([c, h, w])
-        hidden = [2 * width for width in hidden]
-    scales.append(Chain([*couplings(_checkerboard(c, h, w), 4, hidden), Diagonal([c, h, w])]))
+    scales.append(Chain([*checkerboards(4), Diagonal([c, h, w])]))
     return Flow(scales, [*leaving, [c, h, w]])
-
-
-def _checkerboard(channels: int, height: int, width: int) -> Tensor:
-    return ((torch.arange(height)[:, None] + torch.arange(width)) % 2 == 0).repeat(channels, 1, 1)

@@ -14,6 +14,7 @@ from ...actors.walker import Moves, Walker
 from ...envs import InputError
 from ...envs.data import Dataset
 from ...envs.env import Array
+from ...learners.adam import FlatAdamW
 from ...learners.backprop import Backprop
 from ...learners.centred import CentredSGD
 from ...learners.contrastive import ContrastiveLearner, contrast, contrastive_divergence
@@ -29,7 +30,6 @@ from ..workflow import Needs
 from .design import Design
 from .settings import ContrastiveDivergence, FromData
 
-MAX_NORM = 5.0
 FADE_EPOCHS = 128
 """The default weight decay would shrink an unused weight by e in this many epochs."""
 LOOK_COST = 3
@@ -59,9 +59,7 @@ class DataRoles:
 
     @property
     def mixed(self) -> bool:
-        """A table's columns may be related more closely than bfloat16 can tell."""
-        suits = self.data.schema.kind != "real" and self.design.model != "own"
-        return suits and self.workflow.precision == "mixed"
+        return self.design.model != "own" and self.workflow.precision == "mixed"
 
     @cached_property
     def log_odds(self) -> Array:
@@ -94,14 +92,7 @@ class DataRoles:
             rows = self.held(some_rows(self.data.train, 256), device)[0]
             optimizer = CentredSGD(network, rows, lr, workflow.weight_decay or 0.0)
         else:
-            named = dict(network.named_parameters())
-            weights = {name for name, p in named.items() if "weight" in name and p.ndim > 1}
-            groups = [
-                {"params": [p for name, p in named.items() if (name in weights) == fades]}
-                | {"weight_decay": decay * fades}
-                for fades in (True, False)
-            ]
-            optimizer = torch.optim.AdamW(groups, lr, (0.9, 0.99), fused=True)
+            optimizer = FlatAdamW(network, lr, decay)
         return Descent(network, optimizer, step_size), step_size
 
     def _watch(self, judge: Any, rows_scored: int, tolerance: float = 0.0) -> Watch:
@@ -130,7 +121,7 @@ class LikelihoodRoles(DataRoles):
         return LikelihoodLearner(
             self.feed(seed, device),
             self.batch_size,
-            Backprop(network, partial(negative_log_likelihood, network), self.mixed, MAX_NORM),
+            Backprop(network, partial(negative_log_likelihood, network), self.mixed),
             *self._descent(network, self._lr(), device),
             self._watch(judging(network, score), len(rows)),
             self.compile,
@@ -190,7 +181,7 @@ class ContrastiveRoles(DataRoles):
         return ContrastiveLearner(
             self.feed(seed, device),
             self.batch_size,
-            Backprop(network, loss, self.mixed, math.inf if rbm else MAX_NORM),
+            Backprop(network, loss, self.mixed),
             *self._descent(network, self._lr(), device),
             self._watch(validation, 4096, tolerance=3.0),
             False if rbm else self.compile,

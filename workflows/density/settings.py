@@ -60,7 +60,7 @@ class FromData(Workflow):
     early_stopping: bool = True
     """Keep the weights that suit the validation rows best, and stop once none improve on them."""
     precision: Literal["mixed", "float32"] = "mixed"
-    """`mixed` trains built-in models of images and binary data in bfloat16 where the device has it.
+    """`mixed` trains the wide layers of built-in models in bfloat16 where the device has it.
     A finished model always evaluates in float32."""
     compile: bool | None = None
     """Whether to compile the updates and the chains. By default, for long runs of built-in models."""

@@ -1,4 +1,4 @@
-"""Equal forms of a few operations, from which Inductor makes faster loops over many chains."""
+"""Equal forms of a few operations, from which Inductor makes faster loops over many rows."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -42,8 +42,14 @@ def multiply(a: Tensor, b: Tensor) -> Any:
         return multiply(b.T, a.T).T
     if inner > THIN:
         return torch.stack([(row[:, None] * b).sum(dim=0) for row in a])
-    product = sum((a[:, k, None] * b[k] for k in range(1, inner)), a[:, :1] * b[0])
-    return _stored(product) if rows <= THIN else product
+    return _stored(unroll(a, b)) if rows <= THIN else unroll(a, b)
+
+
+def unroll(a: Tensor, b: Tensor) -> Any:
+    """A product as a sum of a few outer products, which fuses with what follows."""
+    if not a.is_cpu or not 0 < len(b) <= THIN:
+        return NotImplemented
+    return sum((a[:, k, None] * b[k] for k in range(1, len(b))), a[:, :1] * b[0])
 
 
 def concatenate(parts: Sequence[Tensor], dim: int = 0) -> Any:
