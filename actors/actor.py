@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..models import Block
-from .peer import Peer
+from .peer import Peer, Pending
 from .store import Order, Receipt
 
 QUICK_SECONDS = 0.125
@@ -31,6 +31,8 @@ class Actor:
     def __init__(self, sampler: Sampler) -> None:
         self.sampler = sampler
         self._version, self._wanted, self._best_rate, self._waited = -1, 1, 0.0, 0.0
+        self._next: Pending | None = None
+        self._sent: Pending | None = None
 
     def run(self, store: Peer) -> None:
         """Work until the store closes."""
@@ -40,7 +42,8 @@ class Actor:
     def work(self, store: Peer) -> bool:
         """Fill one order, if there is one. Returns whether the store is still open."""
         asked = time.perf_counter()
-        order: Order | None = store.submit("order", self._wanted, self._version)()
+        order: Order | None = (self._next or self._request(store))()
+        self._next = None
         began = time.perf_counter()
         self._waited += began - asked
         if order is None or not order.size:
@@ -48,16 +51,24 @@ class Actor:
         if order.weights is not None:
             self.sampler.load(order.weights)
             self._version = order.version
+        if order.hurried:
+            self._next = self._request(store)
         block, failures = self.sampler.sample(order.size)
         self._adapt(order.size, time.perf_counter() - began)
         block = block.with_items(version=np.full(len(block), self._version))
-        store.submit("put", block, Receipt(order.size, self._waited, failures))()
+        sent = store.submit("put", block, Receipt(order.size, self._waited, failures))
+        due, self._sent = (self._sent, sent) if order.hurried else (sent, None)
+        if due:
+            due()
         self._waited = 0.0
         return True
 
     def ask(self, method: str, *args: Any) -> Any:
         """Call the sampler itself, before or after training."""
         return getattr(self.sampler, method)(*args)
+
+    def _request(self, store: Peer) -> Pending:
+        return store.submit("order", self._wanted, self._version)
 
     def _adapt(self, size: int, seconds: float) -> None:
         """Grow the block that this actor asks for."""

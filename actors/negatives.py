@@ -49,13 +49,15 @@ class NegativeSampler:
                 self._chains = self._rows(chains)
             self._chains = walker.walk(self._chains, self.k, anchors, tune=True)
             rounds.append(self._chains)
-        x = torch.cat(rounds)[:n].to(torch.uint8 if self.feed.schema.kind == "binary" else None)
+        x = torch.cat(rounds)[:n].numpy(force=True)
+        if self.feed.schema.kind == "binary":
+            x = np.packbits(x != 0, axis=1)
         alike = {
             "restarts": self._restarts,
             "acceptance": walker.acceptance,
             "step_size": walker.step_size,
         }
-        return Block.of(x=x.numpy(force=True), **{k: np.full(n, v) for k, v in alike.items()}), []
+        return Block.of(x=x, **{k: np.full(n, v) for k, v in alike.items()}), []
 
     def anneal(self, weights: Weights, step_size: float, *args: Any) -> tuple[Array, Array]:
         """Once training is over, in float32. See `Walker.anneal`."""

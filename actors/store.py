@@ -24,6 +24,8 @@ class Order:
     version: int
     weights: Any
     """Or the job that was dealt. `None` if the actor has this version already."""
+    hurried: bool = False
+    """Whether to ask for the next order before starting on this one."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ class Store:
             if size and self._pace.dealt:
                 return Order(size, self._version, self._weights[turn])
             news = size and have != self._version
-            return Order(size, self._version, self._weights if news else None)
+            hurried = self._pace.tight and self._pace.actors > 0
+            return Order(size, self._version, self._weights if news else None, hurried)
 
     def put(self, block: Block, receipt: Receipt) -> None:
         """Accept the samples of an order, stamped with the `version` that made them."""

@@ -161,14 +161,17 @@ class Trainer:
             self._batches.extend(zip(batches, self._counts(block), strict=True))
 
     def _receive(self) -> Block | None:
-        """Try to get the next delivery, and ask for the one after."""
+        """Try to get the next delivery, and ask for the one after.
+
+        Asking also publishes the weights, so where lag is tight it waits until they are newer.
+        """
         asked = time.perf_counter()
         block: Block | None = (self._next or self._request())()
         self._next = None
         if block is None and self._idle:
             self._idle()
         self._waited += time.perf_counter() - asked
-        if block is not None and self._pace.max_lag and not self._idle:
+        if block is not None and self._pace.max_lag and not (self._idle or self._pace.tight):
             self._next = self._request()
         return block
 

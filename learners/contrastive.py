@@ -14,11 +14,12 @@ from ..envs import HeadraceError
 from ..envs.env import Array
 from ..models.block import Block, Credit
 from ..models.precision import fast_products
-from ..models.weights import Weights
+from ..models.weights import Weights, export
 from .fitting import Fitting, in_chunks
 
 KEPT_NEGATIVES = 1024
 NEIGHBOURS, NEAREST, FARTHEST = 2048, 0.03, 1.0
+LARGE = 2**16
 MAX_ROLLBACKS = 6
 WORSE = 1.25
 """A model has diverged if its error on training rows has grown by this factor from the least."""
@@ -77,16 +78,18 @@ class ContrastiveLearner(Fitting):
         self._causes: list[str] = []
         self._negatives: list[Array] = []
         self._chains: dict[str, float | None] = {}
-        self._gap, self._least_error = 0.0, math.inf
-        self._look()
+        self._gap, self._least_error = 0.0, self._error()
+        self.watch.look(0, self.descent.weights())
 
     def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Update]:
         self.step_size.spent, items = spent, block.items
         self._chains = {name: float(items[name].mean()) for name in ("acceptance", "step_size")}
-        negatives = np.array(items["x"])
-        if (room := math.ceil(KEPT_NEGATIVES / len(block))) and len(self._negatives) >= room:
-            del self._negatives[: 1 - room or None]
-        self._negatives.append(negatives)
+        schema = self.feed.schema
+        if schema.kind == "binary":
+            negatives = np.unpackbits(items["x"], axis=1, count=schema.dim)
+        else:
+            negatives = items["x"].copy()
+        self._negatives = [*self._negatives[-KEPT_NEGATIVES // len(block) :], negatives]
         data = self.feed.take(len(block))
         samples = torch.from_numpy(negatives).to(data).view_as(data)
         pairs = zip(data.split(batch_size), samples.split(batch_size), strict=True)
@@ -109,7 +112,11 @@ class ContrastiveLearner(Fitting):
         return self._credit(paused)
 
     def weights(self) -> dict[str, Any]:
-        return {"weights": self.descent.weights(), "restarts": len(self._causes)}
+        """Chains that will round a large matrix get it rounded, since sending it is the delay."""
+        tensors = self.descent.model.state_dict()
+        if self.backprop.mixed:
+            tensors = {name: t.half() if t.numel() >= LARGE else t for name, t in tensors.items()}
+        return {"weights": export(tensors), "restarts": len(self._causes)}
 
     def preview(self) -> dict[str, Any]:
         return {"weights": super().preview(), "negatives": self._latest_negatives()}
@@ -131,19 +138,18 @@ class ContrastiveLearner(Fitting):
     def _latest_negatives(self) -> Array:
         return np.concatenate(self._negatives)[-KEPT_NEGATIVES:]
 
-    def _look(self) -> None:
-        self.watch.look(self.descent.step, self.descent.weights(averaged=True))
+    def _error(self) -> float:
+        return -float(self.health(self.descent.weights(averaged=True)).mean())
 
     def _trouble(self, data: Tensor) -> str | None:
         if not math.isfinite(self._gap):
             return "the energy or its gradient was not finite"
         spread = in_chunks(self.descent.model, data).std(correction=0).item()
-        error = -self.health(self.descent.weights(averaged=True)).mean()
+        error = self._error()
         if DEBUG:
             print(
                 self.descent.step,
                 f"gap {self._gap:.2f} spread {spread:.2f} error {error:.4f} least {self._least_error:.4f} val {self.watch.latest:.4f} kept {self.watch.kept.step}",
-                self._chains,
                 flush=True,
             )
         if self._gap > MAX_GAP * max(spread, 1.0):
@@ -152,7 +158,7 @@ class ContrastiveLearner(Fitting):
             )
         if not error <= WORSE * self._least_error + 0.01:
             return "the model grew worse at telling its own training rows from their neighbours"
-        self._least_error = min(float(error), self._least_error)
+        self._least_error = min(error, self._least_error)
         return None
 
     def _roll_back(self, cause: str) -> None:
@@ -165,7 +171,11 @@ class ContrastiveLearner(Fitting):
                 f"{self._causes[-1]} Raise k or lower max_lag or lr; your own energy must fall "
                 "far from the data, or it has no finite Z."
             )
-        self.step_size.cut, self._gap, self._least_error = self.step_size.cut / 2, 0.0, math.inf
+        self.step_size.cut, self._gap, self._least_error = (
+            self.step_size.cut / 2,
+            0.0,
+            self._error(),
+        )
 
 
 import os

@@ -18,7 +18,7 @@ class RBM(nn.Module):
 
     def __init__(self, visible: int, hidden: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(0.01 * torch.randn(visible, hidden))
+        self.weight = nn.Parameter(torch.randn(visible, hidden) * math.sqrt(2 / visible))
         self.visible_bias = nn.Parameter(torch.zeros(visible))
         self.hidden_bias = nn.Parameter(torch.zeros(hidden))
 
@@ -36,8 +36,9 @@ class RBM(nn.Module):
         return h @ self.weight.T + self.visible_bias
 
     def start_at(self, log_odds: Tensor) -> None:
-        """Begin as independent variables."""
-        self.visible_bias.data.copy_(log_odds)
+        """Begin near independent variables, with each hidden unit on half the time."""
+        self.hidden_bias.data.copy_(-log_odds.sigmoid().to(self.weight) @ self.weight)
+        self.visible_bias.data.copy_(log_odds - self.weight.sum(dim=1) / 2)
 
 
 class NetEnergy(nn.Module):
