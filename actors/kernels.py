@@ -111,12 +111,6 @@ def block_gibbs(path: Path, state: State, blocks: Tensor, u: Tensor) -> Move:
     return path.at(z), torch.zeros_like(state.log_p)
 
 
-def two_layer_gibbs(v: Tensor, w: Tensor, b: Tensor, c: Tensor, u_h: Tensor, u_v: Tensor) -> Tensor:
-    """Block Gibbs for an RBM: hⱼ is 1 with chance σ(c + vᵀW)ⱼ, and then vᵢ with σ(b + Wh)ᵢ."""
-    h = u_h.lt_((v.to(w) @ w + c).sigmoid_())
-    return u_v.lt_((h.to(w) @ w.T + b).sigmoid_())
-
-
 def gibbs_with_gradients(path: Path, state: State, pick: Tensor, u: Tensor) -> Move:
     """Flip site i with probability ∝ exp((1 − 2xᵢ) ∂ᵢlog p / 2) (Grathwohl et al. 2021)."""
 

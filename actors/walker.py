@@ -12,7 +12,7 @@ from ..envs.density import Density
 from ..envs.env import Array
 from ..models.chains import KERNELS, Tuning
 from ..models.energies import RBM
-from ..models.precision import fast_products, has_bfloat16, mixed_precision
+from ..models.precision import fast_products, mixed_precision
 from . import kernels
 from .annealing import log_weights, rbm_log_weights
 from .compiler import Compiler, by_column
@@ -76,8 +76,8 @@ class Walker:
     @fast_products()
     def walk(self, x: Tensor, steps: int, anchors: Tensor, tune: bool = False) -> Tensor:
         """The jumps, then `steps` of the kernel. Nothing that old weights computed is reused."""
-        if self.moves.kernel == "block_gibbs":
-            return self._sweep(x, steps)
+        if isinstance(self.energy, RBM):
+            return self.energy.gibbs(x, steps, self._stepper.uniform, self.moves.mixed)
         stepper, goal = self._stepper, KERNELS[self.moves.kernel].acceptance
         x = self._jump(by_column(x), anchors) if self.moves.jumps else by_column(x)
         path, size = Path(stepper.density), x.new_full((1, 1), self.step_size)
@@ -123,18 +123,6 @@ class Walker:
             state, _ = stepper.call(kernels.random_walk, path, state, one, by_column(a - b), u)
         z: Tensor = state.z
         return z
-
-    def _sweep(self, v: Tensor, steps: int) -> Tensor:
-        rbm, uniform = self.energy, self._stepper.uniform
-        assert isinstance(rbm, RBM)
-        weight = (
-            rbm.weight.bfloat16() if self.moves.mixed and has_bfloat16(v.device) else rbm.weight
-        )
-        (n, visible), hidden = v.shape, len(rbm.hidden_bias)
-        for _ in range(steps):
-            u_h, u_v = uniform(n, hidden), uniform(n, visible)
-            v = kernels.two_layer_gibbs(v, weight, rbm.visible_bias, rbm.hidden_bias, u_h, u_v)
-        return v
 
 
 def _start(path: Path, z: Tensor) -> tuple[State]:

@@ -17,10 +17,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import densities
 import mcmc
 import torch
-from common import SEEDS, data, spread, table, watching_memory
-from trials import PEER_VERSIONS, Point, exact_target, first_within, our_points, ours, peer_points
+from common import PEER_VERSIONS, SEEDS, data, spread, table, watching_memory
+from trials import Point, exact_target, first_within, our_points, ours, peer_points
 
 from headrace.envs import Env, HyperGrid, Sequences
 from headrace.workflows import GFlowNet
@@ -192,6 +193,9 @@ def preset(name: str, path: Path) -> Env:
 
 BENCHMARKS = [memory, same_work, grid_quality, tfbind8, other_grids, gb1, slow_reward]
 BENCHMARKS += [mcmc.mcmc_speed, mcmc.mcmc_steps, mcmc.mcmc_answers, mcmc.mcmc_scaling]
+BENCHMARKS += [densities.flow_speed, densities.langevin_speed, densities.published_rbm]
+BENCHMARKS += [densities.rbm, densities.eight_gaussians, densities.likelihoods]
+BENCHMARKS += [densities.multiscale, densities.many_rows]
 
 if __name__ == "__main__":
     known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

@@ -1,7 +1,5 @@
 """MCMC beside blackjax, and against known answers."""
 
-import json
-import subprocess
 import tempfile
 import warnings
 from collections import defaultdict
@@ -11,9 +9,8 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from common import SEEDS, data, spread, table, watching_memory
+from common import SEEDS, data, peer, spread, table, watching_memory
 from posteriors import MODELS, errors, posterior
-from trials import HERE, PEER_VERSIONS, PEERS_PYTHON
 
 from headrace.envs import ConvergenceWarning, Funnel, Ising, ManyWell
 from headrace.workflows import MCMC, run
@@ -63,7 +60,9 @@ def mcmc_steps() -> None:
                 (last["samples"] - first["samples"])
                 / (last["train_seconds"] - first["train_seconds"])
             )
-            them.append(peer(task=kernel, chains=1024, seconds=8, seed=seed)["steps_per_second"])
+            them.append(
+                peer("blackjax", task=kernel, chains=1024, seconds=8, seed=seed)["steps_per_second"]
+            )
         rows.append(
             [kernel, spread(us, ",.0f"), spread(them, ",.0f"), f"{median(us) / median(them):.2f}"]
         )
@@ -128,16 +127,9 @@ def ours(workflow: MCMC, **options: Any) -> Iterator[Any]:
         yield result
 
 
-def peer(**job: Any) -> dict[str, Any]:
-    command = [str(PEERS_PYTHON), str(HERE / "peers/blackjax_worker.py"), json.dumps(job)]
-    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    PEER_VERSIONS.update(report["versions"])
-    return report
-
-
 def peer_ess_per_second(**job: Any) -> float:
     """By the diagnostics that judge Headrace's draws."""
     with tempfile.TemporaryDirectory() as folder:
-        seconds = peer(out=f"{folder}/draws.npy", **job)["seconds"]
+        seconds = peer("blackjax", out=f"{folder}/draws.npy", **job)["seconds"]
         draws = np.pad(np.load(f"{folder}/draws.npy"), [(0, 0), (0, 0), (0, 1)])  # no log p
     return extremes(diagnose(draws, [], binary=False), draws[:, :, 0].size)["ess_min"] / seconds

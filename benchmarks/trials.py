@@ -7,21 +7,17 @@ import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from common import PEER_VERSIONS, worker_command
 
 from headrace.envs import Env, HyperGrid, StateSpace
 from headrace.envs.reward import Scorer
 from headrace.models import masked_log_softmax
 from headrace.workflows import GFlowNet, run
 from headrace.workflows.gflownet.exact import ExactTarget
-
-HERE = Path(__file__).resolve().parent
-PEERS_PYTHON = HERE.parent / ".venv-peers/bin/python"
-PEER_VERSIONS: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ def peer_points(target: ExactTarget, library: str, **settings: Any) -> Iterator[
             "task": "grid" if isinstance(target.env, HyperGrid) else "tfbind8",
             "launched": time.time(),
         }
-        command = [str(PEERS_PYTHON), str(HERE / f"peers/{library}_worker.py"), json.dumps(job)]
+        command = worker_command(library, job)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
             assert worker.stdin
             assert worker.stdout

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..envs import HeadraceError
 from ..envs.env import Array
 from ..models.block import Block, Credit
+from ..models.energies import RBM
 from ..models.precision import fast_products
 from ..models.weights import Weights, export
 from .fitting import Fitting, in_chunks
@@ -20,11 +21,12 @@ from .fitting import Fitting, in_chunks
 KEPT_NEGATIVES = 1024
 NEIGHBOURS, NEAREST, FARTHEST = 2048, 0.03, 1.0
 LARGE = 2**16
-MAX_ROLLBACKS = 6
+DEEPEST_CUT = 0.01
+"""A run whose step would have to shrink by more than this stops."""
 WORSE = 1.25
 """A model has diverged if its error on training rows has grown by this factor from the least."""
 MAX_GAP = 6.0
-"""So has one whose f differs between data and chains by this many of its sds over the data."""
+"""So has one whose f differs between data and chains by this many of its sds, or of √dim."""
 
 
 def contrastive_divergence(energy: nn.Module, batch: Tensor) -> Tensor:
@@ -60,15 +62,18 @@ def contrast(rows: Tensor, binary: bool) -> Callable[[nn.Module], Tensor]:
 
 
 class Update(NamedTuple):
-    batch: Tensor
-    """Data, then as many negatives."""
+    data: Tensor
+    negatives: Tensor
     restarts: int
     """Of the chains that made the negatives."""
 
 
 @dataclass
 class ContrastiveLearner(Fitting):
-    """On divergence it returns to the weights last kept, halves its step and restarts the chains."""
+    """On divergence it returns to the weights last kept, halves its step and restarts the chains.
+
+    The step has recovered by the time that the run is four times as long.
+    """
 
     health: Callable[[Weights], Array]
     """`contrast` on some training rows."""
@@ -78,7 +83,7 @@ class ContrastiveLearner(Fitting):
         self._causes: list[str] = []
         self._negatives: list[Array] = []
         self._chains: dict[str, float | None] = {}
-        self._gap, self._least_error = 0.0, self._error()
+        self._gap, self._least_error, self._improving = 0.0, self._error(), False
         self.watch.look(0, self.descent.weights())
 
     def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Update]:
@@ -92,24 +97,28 @@ class ContrastiveLearner(Fitting):
         self._negatives = [*self._negatives[-KEPT_NEGATIVES // len(block) :], negatives]
         data = self.feed.take(len(block))
         samples = torch.from_numpy(negatives).to(data).view_as(data)
-        pairs = zip(data.split(batch_size), samples.split(batch_size), strict=True)
         restarts = items["restarts"].reshape(-1, batch_size).min(axis=1)
-        return list(map(Update, map(torch.cat, pairs), restarts.tolist()))
+        return list(
+            map(Update, data.split(batch_size), samples.split(batch_size), restarts.tolist())
+        )
 
     def update(self, batch: Update) -> Credit:
         if batch.restarts < len(self._causes):  # from chains that have since been discarded
             return Credit(0, 0, 0.0)
         with fast_products():
-            paused = self._compile_if_due(batch.batch)
-            gradient = self.backprop(batch.batch)
+            rows = torch.cat([batch.data, self._caught_up(batch.negatives)])
+            paused = self._compile_if_due(rows)
+            gradient = self.backprop(rows)
             sums = [part.sum() for part in gradient.parts if part is not None]
             if math.isfinite(gap := (gradient.loss + 0 * torch.stack(sums).sum()).item()):
                 self.descent.apply(gradient)
+                self.step_size.cut = min(1, self.step_size.cut * (1 + 0.5 / self.descent.step))
         self._gap += (abs(gap) - self._gap) / 16
         due = self.watch.is_due(self.descent.step) or not math.isfinite(gap)
-        if due and (cause := self._trouble(batch.batch[: self.batch_size])):
+        if due and (cause := self._trouble(batch.data)):
             self._roll_back(cause)
-        return self._credit(paused)
+        credit = self._credit(paused)
+        return replace(credit, last=credit.last and self._improving)
 
     def weights(self) -> dict[str, Any]:
         """Chains that will round a large matrix get it rounded, since sending it is the delay."""
@@ -127,13 +136,29 @@ class ContrastiveLearner(Fitting):
 
     def state(self) -> dict[str, Any]:
         own = {"rollbacks": self._causes, "least_error": self._least_error, "chains": self._chains}
-        return super().state() | own | {"negatives": self._latest_negatives()}
+        return (
+            super().state()
+            | own
+            | {"negatives": self._latest_negatives(), "cut": self.step_size.cut}
+        )
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._causes, self._least_error = state["rollbacks"], state["least_error"]
         self._negatives, self._chains = [state["negatives"]], state["chains"]
-        self.step_size.cut = 0.5 ** len(self._causes)
+        self.step_size.cut = state["cut"]
+
+    def _caught_up(self, negatives: Tensor) -> Tensor:
+        """An RBM's get a last sweep under the current weights. Lag otherwise makes it oscillate."""
+        if not isinstance(rbm := self.descent.model, RBM):
+            return negatives
+
+        def uniform(*shape: int) -> Tensor:
+            if negatives.is_cpu:
+                return torch.from_numpy(self.feed.rng.random(shape, np.float32))
+            return torch.rand(shape, device=negatives.device)
+
+        return rbm.gibbs(negatives.flatten(1), 1, uniform, self.backprop.mixed).view_as(negatives)
 
     def _latest_negatives(self) -> Array:
         return np.concatenate(self._negatives)[-KEPT_NEGATIVES:]
@@ -146,18 +171,13 @@ class ContrastiveLearner(Fitting):
             return "the energy or its gradient was not finite"
         spread = in_chunks(self.descent.model, data).std(correction=0).item()
         error = self._error()
-        if DEBUG:
-            print(
-                self.descent.step,
-                f"gap {self._gap:.2f} spread {spread:.2f} error {error:.4f} least {self._least_error:.4f} val {self.watch.latest:.4f} kept {self.watch.kept.step}",
-                flush=True,
-            )
-        if self._gap > MAX_GAP * max(spread, 1.0):
+        if self._gap > MAX_GAP * max(spread, math.sqrt(self.feed.schema.dim)):
             return (
                 f"the chains lost track of the model: their f was {self._gap:.3g} from the data's"
             )
         if not error <= WORSE * self._least_error + 0.01:
             return "the model grew worse at telling its own training rows from their neighbours"
+        self._improving = error <= self._least_error  # else a poor validation score is no overfit
         self._least_error = min(error, self._least_error)
         return None
 
@@ -165,7 +185,7 @@ class ContrastiveLearner(Fitting):
         assert self.watch.kept is not None
         self._causes.append(f"At update {self.descent.step:,}, {cause}.")
         self.descent.rewind(self.watch.kept.weights)
-        if len(self._causes) > MAX_ROLLBACKS:
+        if self.step_size.cut / 2 < DEEPEST_CUT:
             raise HeadraceError(
                 f"Training diverged {len(self._causes)} times, with ever smaller steps. "
                 f"{self._causes[-1]} Raise k or lower max_lag or lr; your own energy must fall "
@@ -176,8 +196,3 @@ class ContrastiveLearner(Fitting):
             0.0,
             self._error(),
         )
-
-
-import os
-
-DEBUG = os.environ.get("DBG")

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .nets import Perceptron, zeroed
+from .precision import has_bfloat16
 
 MAX_ENUMERATED, MAX_ENUMERATED_BY_A_NET = 20, 16
 
@@ -34,6 +35,15 @@ class RBM(nn.Module):
     def down(self, h: Tensor) -> Tensor:
         """The log odds of each visible unit, given h."""
         return h @ self.weight.T + self.visible_bias
+
+    @torch.no_grad()
+    def gibbs(self, v: Tensor, sweeps: int, uniform: Callable[..., Tensor], mixed: bool) -> Tensor:
+        """Block Gibbs sampling: h given v, then v given h. `uniform(*shape)` is on [0, 1)."""
+        w = self.weight.bfloat16() if mixed and has_bfloat16(v.device) else self.weight
+        for _ in range(sweeps):
+            h = uniform(len(v), w.shape[1]).lt_((v.to(w) @ w + self.hidden_bias).sigmoid_())
+            v = uniform(*v.shape).lt_((h.to(w) @ w.T + self.visible_bias).sigmoid_())
+        return v
 
     def start_at(self, log_odds: Tensor) -> None:
         """Begin near independent variables, with each hidden unit on half the time."""

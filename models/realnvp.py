@@ -95,25 +95,29 @@ class Diagonal(nn.Module):
 
 
 class Staircase(nn.Module):
-    """y = x + Σₖ aₖ tanh(bₖ(x − cₖ)) in each coordinate, with a, b > 0.
+    """y = w·x + Σₖ aₖ tanh(bₖ(x − cₖ)) in each column, with w, a, b > 0. It starts near y = x.
 
     A coupling is linear in the variables that it moves. This bends them.
     """
 
     def __init__(self, dim: int, stairs: int = 12) -> None:
         super().__init__()
-        self.log_a = nn.Parameter(torch.full((stairs, dim, 1), -math.log(4 * stairs)))
-        self.log_b = nn.Parameter(torch.zeros(stairs, dim, 1))
-        self.c = nn.Parameter(torch.linspace(-2, 2, stairs).view(-1, 1, 1).repeat(1, dim, 1))
+        centres, spacing = torch.linspace(-3, 3, stairs), 6 / (stairs - 1)
+        self.log_w = nn.Parameter(torch.full((dim, 1), math.log(0.5)))
+        self.log_a = nn.Parameter(torch.full((stairs, dim, 1), math.log(spacing / 4)))
+        self.log_b = nn.Parameter(torch.full((stairs, dim, 1), -math.log(spacing)))
+        self.c = nn.Parameter(centres.view(-1, 1, 1).repeat(1, dim, 1))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        a, b = self.log_a.exp(), self.log_b.exp()
+        w, a, b = self.log_w.exp(), self.log_a.exp(), self.log_b.exp()
         stair = (b * (x.T - self.c)).tanh()
-        return x + (a * stair).sum(dim=0).T, (a * b * (1 - stair**2)).sum(dim=0).log1p().sum(dim=0)
+        slope = w + (a * b * (1 - stair**2)).sum(dim=0)
+        return (w * x.T + (a * stair).sum(dim=0)).T, slope.log().sum(dim=0)
 
     def inverse(self, y: Tensor) -> Tensor:
-        """By bisection: x is within Σ a of y."""
-        x, reach = y, self.log_a.exp().sum(dim=0).T
+        """By bisection: w·x is within Σ a of y."""
+        w = self.log_w.exp().T
+        x, reach = y / w, self.log_a.exp().sum(dim=0).T / w
         for halvings in range(1, 8 * y.element_size()):
             x = x + (y - self(x)[0]).sign() * reach / 2**halvings
         return x
@@ -187,7 +191,7 @@ def realnvp(
 ) -> Flow:
     """For rows. Each pair of couplings divides the columns anew.
 
-    With `stairs`, and always for a lone column, a `Staircase` leads each half of the couplings.
+    With `stairs`, a `Staircase` leads each half of the couplings. A lone column gets nothing else.
     """
     layers: list[nn.Module] = []
     for i in range(couplings):

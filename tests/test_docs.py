@@ -11,6 +11,7 @@ from headrace import workflows
 from headrace.workflows.config import read_config
 from headrace.workflows.kinds import parse
 from headrace.workflows.reference import markdown
+from headrace.workflows.workflow import Workflow
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -49,7 +50,7 @@ def test_the_hierarchical_example_runs(monkeypatch, capsys):
 @pytest.mark.parametrize("code", blocks("yaml"))
 def test_yaml_blocks_parse(code):
     Path("config.yaml").write_text(code)
-    assert isinstance(parse(read_config("config.yaml"))[0], workflows.GFlowNet | workflows.MCMC)
+    assert isinstance(parse(read_config("config.yaml"))[0], Workflow)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -15,7 +15,7 @@ from headrace.envs import HyperGrid, Ising, ManyWell, survey
 from headrace.learners import SOAP
 from headrace.learners.objectives import OBJECTIVES, detailed_balance
 from headrace.models import MLP
-from headrace.workflows import MCMC, GFlowNet, load, resume
+from headrace.workflows import MCMC, ContrastiveDivergence, GFlowNet, Likelihood, load, resume
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GRID = GFlowNet(env=SMALL["grid"])
@@ -157,3 +157,22 @@ def test_a_module_is_copied_to_the_chains_gpu(train):
     mean, error = result.expectation()
     assert (abs(mean - 1) < 4.5 * error).all()
     assert bowl.centre.is_cpu
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "shape"),
+    [
+        (Likelihood, "realnvp", (4,)),
+        (Likelihood, "realnvp", (8, 8)),
+        (Likelihood, "made", (30,)),
+        (ContrastiveDivergence, "rbm", (30,)),
+        (ContrastiveDivergence, "mlp", (4,)),
+    ],
+)
+def test_models_of_data_train_on_a_gpu_and_resume_on_the_cpu(train, kind, model, shape):
+    rng = np.random.default_rng(0)
+    rows = rng.choice([60, 190], (2000, *[1] * len(shape))) + rng.integers(40, size=(2000, *shape))
+    workflow = kind(data=rows > 100 if model in ("made", "rbm") else rows, model=model)
+    summary = train(workflow, steps=600, device="cuda").summary
+    assert summary["test_log_likelihood"] > summary["baseline_log_likelihood"]
+    assert resume("run", workflow, steps=610, device="cpu").summary["status"] == "finished"

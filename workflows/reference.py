@@ -6,6 +6,7 @@ from pydantic_core import to_jsonable_python
 
 from ..envs import BUILT_IN, TARGETS, Reward
 from ..envs.settings import Settings
+from .density.settings import ContrastiveDivergence, FromData, Likelihood
 from .gflownet.settings import GFlowNet
 from .mcmc.settings import MCMC
 from .options import Options
@@ -17,12 +18,17 @@ SECTIONS: dict[str, type[Settings]] = {
     "Reward": Reward,
     "MCMC": MCMC,
     **{f"{kind.__name__} (`target.type={name}`)": kind for name, kind in TARGETS.items()},
+    "Likelihood and ContrastiveDivergence": FromData,
+    "Likelihood": Likelihood,
+    "ContrastiveDivergence": ContrastiveDivergence,
 }
 
 
 def rows(settings: type[Settings]) -> Iterator[tuple[str, str, str]]:
     """Name, default and meaning. An empty default is one that the meaning explains."""
     for name, field in settings.model_fields.items():
+        if settings.__base__ is FromData and name in FromData.model_fields:
+            continue  # they have a section of their own
         default = to_jsonable_python(field.default, fallback=repr)
         unset = default in (None, "", []) or (name, default) == ("length", 0)
         shown = "required" if field.is_required() else "" if unset else str(default).lower()

@@ -175,3 +175,27 @@ def test_mcmc_from_yaml_to_arviz(headrace):
 def test_chains_that_have_not_converged_set_the_exit_status(headrace, capsys):
     assert headrace("run mixture temperatures=1 steps=50 actors=0", succeeds=False) == "3"
     assert capsys.readouterr().out.startswith("WARNING      Not converged: R-hat")
+
+
+@pytest.mark.parametrize("config", ["likelihood data=in/rows.csv", "in/energy.yaml"])
+def test_a_table_is_sampled_and_scored_under_its_own_names(headrace, config):
+    Path("in").mkdir()
+    lines = [f"{i % 7};{i * 37 % 101},5;=kind{i % 2};3" for i in range(90)]
+    Path("in/rows.csv").write_text("\n".join(["=count;size;label;fixed", *lines]))
+    Path("in/energy.yaml").write_text("data: rows.csv\nmodel: mlp\nk: 1\n")
+    assert "Baseline" in headrace(f"run {config} {QUICK} --out run")
+    samples = rows(headrace("sample run -n 3"))
+    assert [(list(row), row["fixed"]) for row in samples] == [
+        (["'=count", "size", "fixed"], "3")
+    ] * 3
+    scored = rows(headrace("score run in/rows.csv"))
+    assert scored[1]["label"] == "'=kind1"
+    assert all(math.isfinite(float(row["log_prob"])) for row in scored)
+
+
+@pytest.mark.parametrize(("name", "columns"), [("geyser", 2), ("winequality-red", 12)])
+def test_real_tables_beat_a_gaussian(headrace, data, name, columns):
+    headrace(f"run likelihood data={data}/tables/{name}.csv steps=200 actors=0 --out run")
+    summary = load("run").summary
+    assert summary["test_log_likelihood"] > summary["baseline_log_likelihood"]
+    assert len(rows(headrace("sample run"))[0]) == columns

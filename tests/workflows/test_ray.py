@@ -8,13 +8,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import ray
+import torch
 from problems import RandomGraph, count_a
 
 from headrace.envs import HyperGrid, InputError, Reward, RewardError, Sequences
 from headrace.learners.objectives import OBJECTIVES
-from headrace.workflows import GFlowNet, load, resume
+from headrace.workflows import ContrastiveDivergence, GFlowNet, Likelihood, load, resume
 from headrace.workflows.config import read_config
 from headrace.workflows.kinds import parse
+from headrace.workflows.shipping import Parcel
 
 pytestmark = pytest.mark.usefixtures("cluster")
 LIGHT = {"hidden": (64, 64), "batch_size": 64}
@@ -145,3 +148,40 @@ def test_everything_listens_on_loopback_only():
     }
     assert listening
     assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+@pytest.mark.parametrize("actors", [1, 2])
+def test_chains_on_actors_train_an_rbm_within_their_lag(train, actors):
+    rng = np.random.default_rng(0)
+    rows = (rng.random((4000, 1)) < 0.3) ^ (rng.random((4000, 24)) < 0.1)
+    result = train(ContrastiveDivergence(data=rows, hidden=24), steps=300, actors=actors)
+    summary, entropy = result.summary, 24 * 0.3251 + 0.6109
+    assert 0 < max(row.get("lag_max", 0) for row in result.history) <= 4
+    assert summary["test_log_likelihood"] == pytest.approx(
+        -entropy, abs=0.2 + 3 * summary["test_log_likelihood_se"]
+    )
+    assert summary["log_z_reverse"] == pytest.approx(summary["log_z"], abs=0.3)
+
+
+class Mean(torch.nn.Module):
+    def __init__(self, dim):
+        super().__init__()
+        self.mean = torch.nn.Parameter(torch.zeros(dim))
+
+    def forward(self):
+        return torch.distributions.Independent(torch.distributions.Normal(self.mean, 1), 1)
+
+
+def test_a_lone_learner_fits_a_module_from_a_test_file(train):
+    rows = np.random.default_rng(0).normal(3, size=(4000, 3))
+    result = train(Likelihood(data=rows, model=Mean, scale=False, lr=0.1), steps=150, actors=None)
+    assert result.model.network.module.mean.tolist() == pytest.approx([3, 3, 3], abs=0.08)
+
+
+def test_read_only_arrays_are_not_copied_out_of_the_object_store():
+    rows = np.ones((2**21, 1))
+    rows.flags.writeable = False
+    sent = ray.put(Parcel.of({"rows": rows, "own": np.ones(3)}))
+    first, second = (ray.get(sent).open() for _ in range(2))
+    assert np.shares_memory(first["rows"], second["rows"])
+    assert first["own"].flags.writeable

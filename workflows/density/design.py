@@ -54,6 +54,10 @@ class Design:
             return cls(model, hidden, True, workflow.couplings * flow, bends)
         return cls(model, hidden, False)
 
+    def gains_by_compiling(self, schema: Schema) -> bool:
+        """Small layers do. Convolutions and large products already spend their time in oneDNN."""
+        return self.model == "mlp" or (self.model in ("realnvp", "nice") and len(schema.shape) == 1)
+
     def build(self, schema: Schema, own: Any, seed: int = 0) -> nn.Module:
         """A new network on the CPU. The caller's random state is left alone."""
         shape, hidden, binary = schema.shape, self.hidden, schema.kind == "binary"

@@ -15,16 +15,20 @@ from ...models.energies import exact_log_z
 from ...models.feed import some_rows
 from ...models.weights import load_weights
 from ..crew import Crew
+from ..options import Options
 from ..workflow import Display, Setup
 from . import pictures
 from .roles import ContrastiveRoles
 from .sampling import walk
+from .settings import FromData
 from .supervisor import THROUGHPUT, DataSupervisor
 
 COMPILE_SECONDS, COMPILE_STEPS = 20.0, 3000
 """Budgets from which the chains are compiled."""
 ANNEALING_SHARE, FREE_CHAIN_STEPS = 0.2, 400_000
 """Of the chain steps that training took. The free ones are at most twice those."""
+FAIR_TRIAL = 300
+"""Updates after which a model should have matched the baseline."""
 PATHS, LEVELS, LEVELS_PER_VARIABLE = (128, 2048), (16, 20_000), 200
 
 
@@ -48,12 +52,16 @@ class EnergySupervisor(DataSupervisor):
     roles_type = ContrastiveRoles
     roles: ContrastiveRoles
 
+    def __init__(self, workflow: FromData, options: Options) -> None:
+        super().__init__(workflow, options)
+        self.problem["moves"] = {"kernel": self.roles.moves.kernel, "jumps": self.roles.moves.jumps}
+
     def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
         kernel, setup = self.roles.moves.kernel, super().begin(crew, saved, summary)
         pace = setup.pace
         chains = min(pace.batch_size, pace.block(pace.delivery(2**30, 0.0), 0))
         calls = [actor.submit("ask", "prepare", chains) for actor in crew.actors]
-        self._obstacle = [call() for call in calls][0]
+        self._obstacle, *_ = (call() for call in calls)
         setup.chosen.update(kernel=kernel, k=self.roles.k, chains=chains * len(crew.actors))
         return setup
 
@@ -84,6 +92,14 @@ class EnergySupervisor(DataSupervisor):
         if summary.keys() >= {"log_z_reverse", "test_log_likelihood"}:
             gap = summary["log_z_reverse"] - summary["log_z"]
             summary["test_log_likelihood_reverse"] = summary["test_log_likelihood"] - gap
+        if summary["test_rows"] and summary["steps"] >= FAIR_TRIAL:
+            shortfall = summary["baseline_log_likelihood"] - summary["test_log_likelihood"]
+            if shortfall > 1 + 3 * summary["test_log_likelihood_se"]:
+                summary["warning"] = (
+                    f"The model is {shortfall:.1f} nats a row worse than the {summary['baseline']} "
+                    "baseline, so its chains have not kept up with it. Raise k or the budget, "
+                    "lower lr or max_lag, or use Likelihood."
+                )
 
         def samples(n: int) -> Array:
             return walk(self._model, self.problem["moves"], learner, n, seed=0)
@@ -96,7 +112,6 @@ class EnergySupervisor(DataSupervisor):
 
     def _pace(self, crew: Crew) -> Pace:
         roles, actors = self.roles, 0 if self._options.actors == 0 else len(crew.actors)
-        self.problem["moves"] = {"kernel": roles.moves.kernel, "jumps": roles.moves.jumps}
         return Pace(roles.batch_size, roles.workflow.max_lag, 0, actors, timed=False, tight=True)
 
     def _anneal(self, crew: Crew, learner: dict[str, Any], trained: int) -> dict[str, Any]:

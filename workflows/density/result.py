@@ -189,4 +189,5 @@ class EnergyResult(DensityResult):
             if (gap := summary["log_z_reverse"] - summary["log_z"]) > UNSETTLED_NATS:
                 log_z += f", so log-likelihoods may be {gap:.0f} nats too high"
         rolled = {"Rolled back": " ".join(summary["rollbacks"])} if summary["rollbacks"] else {}
-        return rows | {"log Z": log_z} | rolled
+        warning = {"Warning": summary["warning"]} if "warning" in summary else {}
+        return warning | rows | {"log Z": log_z} | rolled

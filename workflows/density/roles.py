@@ -30,8 +30,9 @@ from ..workflow import Needs
 from .design import Design
 from .settings import ContrastiveDivergence, FromData
 
-FADE_EPOCHS = 128
-"""The default weight decay would shrink an unused weight by e in this many epochs."""
+FADE_EPOCHS, RBM_FADE_EPOCHS = 128, 32
+"""The default weight decay would shrink an unused weight by e in this many epochs. An RBM's chains
+stop mixing once its weights are large."""
 LOOK_COST = 3
 """Between looks, the learner trains on this many rows for each that a look scores."""
 WIDE_LAYER, MOST_THREADS = 2**24, 8
@@ -54,8 +55,10 @@ class DataRoles:
     def batch_size(self) -> int:
         schema, rows = self.data.schema, len(self.data.train)
         images = len(schema.shape) == 3 and self.design.model not in ("made", "rbm")
-        most = 32 if images else 512 if self.design.couplings and schema.dim <= 64 else 256
-        return self.workflow.batch_size or min(most, max(32, 2 ** int(math.log2(rows / 4))))
+        narrow = self.design.couplings and schema.dim <= 64
+        most = 32 if images else 512 if narrow else 128 if self.design.model == "rbm" else 256
+        share = rows / (24 if self.design.normalised else 4)  # chains are as many as rows
+        return self.workflow.batch_size or min(most, max(32, 2 ** int(math.log2(share))))
 
     @property
     def mixed(self) -> bool:
@@ -75,7 +78,7 @@ class DataRoles:
         return module
 
     def feed(self, seed: Any, device: str = "cpu") -> Feed:
-        rng = np.random.default_rng(seed)
+        rng = np.random.Generator(np.random.SFC64(seed))
         return Feed(self.data.schema, self.data.train, self.scaling, rng, device)
 
     def held(self, rows: Array, device: str = "cpu") -> tuple[Tensor, Tensor]:
@@ -86,11 +89,12 @@ class DataRoles:
         workflow, step_size = self.workflow, StepSize(constant=self.workflow.lr is not None)
         lr, decay = workflow.lr or lr, workflow.weight_decay
         if decay is None:
-            decay = self.batch_size / len(self.data.train) / FADE_EPOCHS / lr
+            epochs = RBM_FADE_EPOCHS if isinstance(network, RBM) else FADE_EPOCHS
+            decay = self.batch_size / len(self.data.train) / epochs / lr
         optimizer: torch.optim.Optimizer
         if isinstance(network, RBM):
             rows = self.held(some_rows(self.data.train, 256), device)[0]
-            optimizer = CentredSGD(network, rows, lr, workflow.weight_decay or 0.0)
+            optimizer = CentredSGD(network, rows, lr, decay)
         else:
             optimizer = FlatAdamW(network, lr, decay)
         return Descent(network, optimizer, step_size), step_size
@@ -130,7 +134,11 @@ class LikelihoodRoles(DataRoles):
     def _lr(self) -> float:
         if self.design.couplings:
             return 1e-2 * min(1.0, 64 / max(self.design.hidden)) ** 0.75
-        return 3e-3
+        return (
+            min(1e-2, 0.12 / math.sqrt(self.design.hidden[0]))
+            if self.design.model == "made"
+            else 3e-3
+        )
 
 
 class ContrastiveRoles(DataRoles):
@@ -158,7 +166,7 @@ class ContrastiveRoles(DataRoles):
 
     @property
     def k(self) -> int:
-        return self.workflow.k or (3 if self.design.model == "rbm" else 10)
+        return self.workflow.k or (4 if self.design.model == "rbm" else 10)
 
     def sampler(self, seed: np.random.SeedSequence, device: str) -> NegativeSampler:
         for_chains, for_rows = seed.spawn(2)
@@ -176,7 +184,6 @@ class ContrastiveRoles(DataRoles):
                 some_rows(self.data.train, HEALTH_ROWS),
             )
         )
-        rbm = isinstance(network, RBM)
         loss = partial(contrastive_divergence, network)
         return ContrastiveLearner(
             self.feed(seed, device),
@@ -184,11 +191,13 @@ class ContrastiveRoles(DataRoles):
             Backprop(network, loss, self.mixed),
             *self._descent(network, self._lr(), device),
             self._watch(validation, 4096, tolerance=3.0),
-            False if rbm else self.compile,
+            self.compile,
             health,
         )
 
     def _lr(self) -> float:
-        if self.design.model == "rbm":
-            return 0.2
+        if self.design.model == "rbm":  # the data's largest variance bounds a stable step
+            rows = some_rows(self.data.train, 256).astype(np.float32)
+            largest = np.linalg.norm(rows - rows.mean(axis=0), 2) ** 2 / len(rows)
+            return 2 / max(float(largest), 2)
         return 2e-3 * min(1.0, JUMP_COLUMNS / self.data.schema.dim) ** 0.5

@@ -3,7 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator
 
@@ -56,16 +56,17 @@ class FromData(Workflow):
     lr: float | None = Field(default=None, gt=0)
     """A constant step size. By default it suits the model, and falls to 0 with the budget."""
     weight_decay: float | None = Field(default=None, ge=0)
-    """Each update shrinks weights by this share of the step size. By default, more for less data."""
+    """An update shrinks weights by this times the step size. By default, more for less data."""
     early_stopping: bool = True
     """Keep the weights that suit the validation rows best, and stop once none improve on them."""
     precision: Literal["mixed", "float32"] = "mixed"
     """`mixed` trains the wide layers of built-in models in bfloat16 where the device has it.
     A finished model always evaluates in float32."""
     compile: bool | None = None
-    """Whether to compile the updates and the chains. By default, for long runs of built-in models."""
+    """Whether to compile the updates and the chains. By default, in long runs that gain by it."""
 
-    model: Any = None
+    if TYPE_CHECKING:  # each workflow has its own choice
+        model: Any
 
     def read(self) -> Dataset:
         for name in ("data", "validation", "test"):
@@ -108,7 +109,7 @@ class ContrastiveDivergence(FromData):
     kernel: Literal["mala", "ula", "hmc", "rwmh", "block_gibbs", "gwg", "gibbs"] | None = None
     """By default `block_gibbs` for an RBM, `gwg` for other binary models, and else `mala`."""
     k: int | None = Field(default=None, ge=1, le=100_000)
-    """Steps of a chain for each sample. By default 3 of `block_gibbs`, and else 10."""
+    """Steps of a chain for each sample. By default 4 of `block_gibbs`, and else 10."""
     persistent: bool = True
     """Whether chains go on from their last sample. If not, each starts at a row of data: CD-k."""
     step_size: float | None = Field(default=None, gt=0)

@@ -59,7 +59,7 @@ class DataSupervisor:
         seconds = DEFAULT_IMAGE_SECONDS if pictures.as_images(schema) else DEFAULT_SECONDS
         self._options, self._budget = options, options.budget(Budget(seconds=seconds))
         bare = workflow.model_copy(update=dict.fromkeys(("data", "validation", "test")))
-        automatic = None if options.timed and design.model != "own" else False
+        automatic = None if options.timed and design.gains_by_compiling(schema) else False
         compile = automatic if workflow.compile is None else workflow.compile
         self.roles = self.roles_type(bare, data, scaling, design, self._compiles(compile))
         self._model = Scaled(scaling, self.roles.network().eval())
