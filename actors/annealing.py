@@ -58,8 +58,8 @@ def rbm_log_weights(
     q has independent visible units with these log odds. The hidden ones are summed out.
     """
     (n, d), units = draws.shape, len(rbm.hidden_bias)
-    w, b, c, q = rbm.weight, rbm.visible_bias, rbm.hidden_bias, stepper.tensor(log_odds)
-    from_q, beta = (stepper.uniform(n, d) < q.sigmoid()).to(w), _rising(levels).tolist()
+    b, q = rbm.visible_bias, stepper.tensor(log_odds)
+    from_q, beta = (stepper.uniform(n, d) < q.sigmoid()).to(q), _rising(levels).tolist()
     log_z_q = F.softplus(q).sum().item() + units * np.log(2)
     found = []
     for v, betas, sign in ((from_q, beta, 1), (stepper.tensor(draws), beta[::-1], -1)):

@@ -24,7 +24,7 @@ class Pace:
     dealt: bool = False
     """Whether the learner publishes a list of jobs, one for each sample of its next batch."""
     tight: bool = False
-    """Whether lag is so scarce that the actors share one delivery while the learner uses another."""
+    """Whether lag is scarce: the actors share one delivery while the learner uses another."""
     fed: bool = True
     """Whether there are any samples. If not, the learner makes its own batches."""
 

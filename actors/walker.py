@@ -31,7 +31,7 @@ class Moves:
 
     kernel: str
     jumps: int
-    """Metropolis proposals x + a − b for random anchors a and b, which carry chains between modes."""
+    """Metropolis proposals x + a − b, for random anchors a and b. They go between modes."""
     step_size: float | None = None
     """If unset, it follows the kernel's acceptance."""
     mixed: bool = False

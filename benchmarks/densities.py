@@ -115,7 +115,7 @@ def eight_gaussians() -> None:
 
 
 def likelihoods() -> None:
-    """On defaults: MAGIC in 20 s with every fifth row held out; MADE on MNIST in 120 s, one seed."""
+    """On defaults: MAGIC in 20 s, every fifth row held out; MADE on MNIST in 120 s, one seed."""
     events = np.loadtxt(data("tables/magic04.data"), delimiter=",", usecols=range(10), skiprows=1)
     magic = Likelihood(data=np.delete(events, np.s_[4::5], axis=0), test=events[4::5])
     runs = {
@@ -134,7 +134,7 @@ def likelihoods() -> None:
 
 
 def multiscale() -> None:
-    """Grey digits, 8,000 to train and 2,000 to test, for 600 s and one seed. Ours stays in runs/."""
+    """Grey digits, 8,000 to train and 2,000 to test, 600 s, one seed. Our run stays in runs/."""
     with gzip.open(data("mnist/t10k-images-idx3-ubyte.gz")) as file:
         train, test = np.split(np.frombuffer(file.read()[16:], "u1").reshape(-1, 28, 28), [8000])
     s = run(Likelihood(data=train, test=test), seconds=600, quiet=True).summary
@@ -155,7 +155,7 @@ def multiscale() -> None:
 
 
 def many_rows() -> None:
-    """One epoch on 10 columns through the command line, and the peak summed PSS of all processes."""
+    """One epoch on 10 columns from the command line, and the peak summed PSS of all processes."""
     import duckdb
 
     rows, idle = [], None

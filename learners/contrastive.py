@@ -81,7 +81,7 @@ class ContrastiveLearner(Fitting):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._causes: list[str] = []
-        self._negatives: list[Array] = []
+        self._negatives: list[Array] = [self.feed.rows[:0]]
         self._chains: dict[str, float | None] = {}
         self._gap, self._least_error, self._improving = 0.0, self._error(), False
         self.watch.look(0, self.descent.weights())

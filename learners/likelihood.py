@@ -21,7 +21,7 @@ class LikelihoodLearner(Fitting):
 
     def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Tensor]:
         self.step_size.spent = spent
-        return self.feed.take(len(block)).split(batch_size)
+        return list(self.feed.take(len(block)).split(batch_size))
 
     def update(self, batch: Tensor) -> Credit:
         with fast_products():

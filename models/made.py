@@ -70,4 +70,4 @@ class MADE(nn.Module):
                 seen = h[:, : new.stop]
             logit = last.part(seen, slice(i, i + 1)) + self.direct.part(x[:, :i], slice(i, i + 1))
             x[:, i : i + 1] = logit.sigmoid().bernoulli()
-        return x.unflatten(1, self.shape)
+        return x.reshape(n, *self.shape)

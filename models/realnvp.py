@@ -123,6 +123,22 @@ class Staircase(nn.Module):
         return x
 
 
+class PerPixel(nn.Module):
+    """A layer over rows, applied alike to each pixel's channels."""
+
+    def __init__(self, layer: Staircase) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        y, log_det = self.layer((pixels := x.movedim(1, -1)).flatten(0, -2))
+        return y.reshape(pixels.shape).movedim(-1, 1), log_det.view(len(x), -1).sum(dim=1)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        x = self.layer.inverse((pixels := y.movedim(1, -1)).flatten(0, -2))
+        return x.reshape(pixels.shape).movedim(-1, 1)
+
+
 class Squeeze(nn.Module):
     """Turns each 2×2 square of pixels into four channels."""
 
@@ -206,11 +222,14 @@ def realnvp(
     return Flow([Chain([*layers, Diagonal([dim])])], [[dim]])
 
 
-def multiscale(shape: Sequence[int], hidden: Sequence[int], additive: bool = False) -> Flow:
+def multiscale(
+    shape: Sequence[int], hidden: Sequence[int], additive: bool = False, stairs: bool = False
+) -> Flow:
     """For `[channels, height, width]` images.
 
     Each scale has three checkerboard couplings, a squeeze and three channel couplings, and the
-    next has twice the width. The last has four checkerboard couplings.
+    next has twice the width. The last has four checkerboard couplings. With `stairs`, a `Staircase`
+    leads each scale.
     """
 
     def net(channels: int) -> nn.Module:
@@ -218,7 +237,8 @@ def multiscale(shape: Sequence[int], hidden: Sequence[int], additive: bool = Fal
         return ResidualNet(channels, widths, channels * (2 - additive))
 
     def checkerboards(count: int) -> list[nn.Module]:
-        return [CheckerboardCoupling(h, w, i % 2, net(c)) for i in range(count)]
+        first: list[nn.Module] = [PerPixel(Staircase(c))] if stairs else []
+        return first + [CheckerboardCoupling(h, w, i % 2, net(c)) for i in range(count)]
 
     (c, h, w), scales, leaving = shape, list[Chain](), []
     while h % 2 == w % 2 == 0 and min(h, w) >= 2 * SMALLEST_SIDE:

@@ -18,13 +18,14 @@ class Options(Settings):
     seconds: float | None = Field(default=None, gt=0)
     """Stop after this much training or sampling time, counted across resumes. With neither budget,
     a GFlowNet stops after 60 s (10 minutes with a slow reward), or once its exact TV is at most
-    0.02; MCMC stops once it has converged, or after 5 minutes."""
+    0.02; MCMC stops once it has converged, or after 5 minutes; a density gets 60 s, or 5 minutes
+    for images."""
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Every random stream derives from it."""
     actors: int | None = Field(default=None, ge=0, le=MAX_ACTORS)
     """Sampling actors; may exceed the CPUs. By default one for each CPU that the learner does not
     need, and at most 8 unless the reward is a `Reward`. 0 runs everything in this process,
-    without Ray."""
+    without Ray. `Likelihood` has none."""
     learners: int = Field(default=1, ge=1, le=1)
     """Learner actors. One is supported."""
     device: str = "auto"

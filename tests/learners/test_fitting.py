@@ -68,7 +68,7 @@ def test_a_compiled_gradient_follows_new_weights(compiles):
     ("build", "shape", "loss"),
     [
         (lambda: realnvp(3, 2, [8], stairs=True), [3], negative_log_likelihood),
-        (lambda: multiscale([1, 8, 8], [2, 2]), [1, 8, 8], negative_log_likelihood),
+        (lambda: multiscale([1, 8, 8], [2, 2], stairs=True), [1, 8, 8], negative_log_likelihood),
         (lambda: MADE([3], [8]), [3], negative_log_likelihood),
         (lambda: RBM(3, 2), [3], contrastive_divergence),
         (lambda: mlp_energy([3], [8], binary=True), [3], contrastive_divergence),

@@ -20,9 +20,9 @@ FLOWS = {
     "realnvp with stairs": ((4,), lambda: realnvp(4, 4, [8], stairs=True)),
     "one column": ((1,), lambda: realnvp(1, 4, [8])),
     "nice": ((3,), lambda: realnvp(3, 4, [8], additive=True)),
-    "multi-scale": ((1, 16, 16), lambda: multiscale((1, 16, 16), [2, 3])),
+    "multi-scale": ((1, 16, 16), lambda: multiscale((1, 16, 16), [2, 3], stairs=True)),
     "multi-scale nice": ((2, 8, 10), lambda: multiscale((2, 8, 10), [2], additive=True)),
-    "odd image": ((3, 3, 5), lambda: multiscale((3, 3, 5), [4, 4])),
+    "odd image": ((3, 3, 5), lambda: multiscale((3, 3, 5), [4, 4], stairs=True)),
 }
 
 

@@ -50,7 +50,7 @@ class Design:
             raise InputError(f"MADE takes {MAX_MADE_VARIABLES:,} variables, not {schema.dim:,}.")
         if isinstance(workflow, Likelihood):
             flow = model in ("realnvp", "nice") and not images
-            bends = flow and model == "realnvp" and workflow.elementwise
+            bends = model == "realnvp" and workflow.elementwise
             return cls(model, hidden, True, workflow.couplings * flow, bends)
         return cls(model, hidden, False)
 
@@ -65,7 +65,7 @@ class Design:
             torch.default_generator.manual_seed(seed)
             match self.model:
                 case "realnvp" | "nice" if len(shape) == 3:
-                    return multiscale(shape, hidden, self.model == "nice")
+                    return multiscale(shape, hidden, self.model == "nice", self.elementwise)
                 case "realnvp" | "nice":
                     additive = self.model == "nice"
                     return realnvp(shape[0], self.couplings, hidden, additive, self.elementwise)
@@ -98,7 +98,7 @@ class Design:
 def check_own(network: Any, rows: torch.Tensor, normalised: bool) -> None:
     """Explain what a user's module lacks, given some scaled rows."""
     n, shape = len(rows), tuple(rows.shape)
-    calls = {"model(x)": (lambda: network(rows), (n,))}
+    calls: dict[str, Any] = {"model(x)": (lambda: network(rows), (n,))}
     if normalised:
         calls = {
             "log_prob(x)": (lambda: network.log_prob(rows), (n,)),

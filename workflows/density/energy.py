@@ -1,6 +1,7 @@
 """The driver's side of a `ContrastiveDivergence` run: chains, and log Z."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch
 from ...actors.actor import Actor
 from ...actors.pace import Pace
 from ...actors.peer import LocalPeer, Peer
-from ...envs.env import Array
 from ...learners.bridge import importance_estimate
 from ...models.energies import exact_log_z
 from ...models.feed import some_rows
@@ -19,7 +19,7 @@ from ..options import Options
 from ..workflow import Display, Setup
 from . import pictures
 from .roles import ContrastiveRoles
-from .sampling import walk
+from .sampling import ChainEnds
 from .settings import FromData
 from .supervisor import THROUGHPUT, DataSupervisor
 
@@ -50,7 +50,6 @@ class EnergySupervisor(DataSupervisor):
         },
     )
     roles_type = ContrastiveRoles
-    roles: ContrastiveRoles
 
     def __init__(self, workflow: FromData, options: Options) -> None:
         super().__init__(workflow, options)
@@ -88,7 +87,7 @@ class EnergySupervisor(DataSupervisor):
             summary |= {"log_z": exact, "log_z_se": 0.0, "log_z_exact": exact}
         else:
             summary |= self._anneal(crew, learner, summary["samples"] * roles.k)
-        summary = self._tested(checkpoint, summary, summary["log_z"], summary["log_z_se"])
+        summary = self._tested(summary, summary["log_z"], summary["log_z_se"])
         if summary.keys() >= {"log_z_reverse", "test_log_likelihood"}:
             gap = summary["log_z_reverse"] - summary["log_z"]
             summary["test_log_likelihood_reverse"] = summary["test_log_likelihood"] - gap
@@ -100,10 +99,7 @@ class EnergySupervisor(DataSupervisor):
                     "baseline, so its chains have not kept up with it. Raise k or the budget, "
                     "lower lr or max_lag, or use Likelihood."
                 )
-
-        def samples(n: int) -> Array:
-            return walk(self._model, self.problem["moves"], learner, n, seed=0)
-
+        samples = partial(ChainEnds.of(checkpoint).walk, self._model, seed=0)
         return summary, pictures.final(self._model, schema, self._rows, samples)
 
     def _compiles(self, asked: bool | None) -> bool | None:

@@ -21,7 +21,7 @@ from ..config import Config
 from ..folder import PICTURES, RunFolder
 from ..result import Result, require_count
 from .design import Design
-from .sampling import draw, log_density, walk
+from .sampling import ChainEnds, draw, log_density
 from .settings import FromData
 
 SAMPLED_VALUES = 4
@@ -32,7 +32,7 @@ UNSETTLED_NATS = 3.0
 class DensityResult(Result):
     """Using it needs neither Ray nor the data."""
 
-    headline = ("steps", "test_log_likelihood")
+    headline = ("steps", "test_log_likelihood", "log_z")
     model: Scaled
     """The kept weights, on the CPU. It maps `[n, dim]` rows in the data's units to log p."""
     schema: Schema
@@ -40,12 +40,12 @@ class DensityResult(Result):
     def __init__(self, folder: RunFolder, workflow: FromData) -> None:
         super().__init__(folder, workflow)
         checkpoint = folder.checkpoint()
-        self._problem, learner = checkpoint["problem"], checkpoint["trainer"]["learner"]
-        self._learner = {name: learner.get(name) for name in ("chains", "negatives")}
-        self.schema = Schema(**self._problem["schema"])
-        network = Design(**self._problem["design"]).build(self.schema, workflow.model)
+        problem, learner = checkpoint["problem"], checkpoint["trainer"]["learner"]
+        self._ends = ChainEnds.of(checkpoint) if "negatives" in learner else None
+        self.schema = Schema(**problem["schema"])
+        network = Design(**problem["design"]).build(self.schema, workflow.model)
         self.model = Scaled(Scaling(self.schema, workflow.scale), network).eval()
-        load_weights(self.model.scaling, self._problem["scaling"])
+        load_weights(self.model.scaling, problem["scaling"])
         try:
             load_weights(network, learner["kept"]["weights"])
         except RuntimeError as error:
@@ -166,11 +166,10 @@ class EnergyResult(DensityResult):
     `sample(n, steps=)` runs a chain for each sample, from where training's chains ended.
     """
 
-    headline = (*DensityResult.headline, "log_z")
-
     def _draw(self, n: int, seed: int, steps: int | None = None) -> Array:
         require_count(steps or 0, "steps")
-        return walk(self.model, self._problem["moves"], self._learner, n, seed, steps)
+        assert self._ends is not None
+        return self._ends.walk(self.model, n, seed, steps)
 
     def _log_prob(self, x: Array, possible: Array) -> Array:
         if self.summary.get("log_z") is None:

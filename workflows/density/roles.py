@@ -132,13 +132,11 @@ class LikelihoodRoles(DataRoles):
         )
 
     def _lr(self) -> float:
-        if self.design.couplings:
-            return 1e-2 * min(1.0, 64 / max(self.design.hidden)) ** 0.75
-        return (
-            min(1e-2, 0.12 / math.sqrt(self.design.hidden[0]))
-            if self.design.model == "made"
-            else 3e-3
-        )
+        """Wide layers take smaller steps, and so does a user's module, whose widths are unknown."""
+        widest = max(self.design.hidden, default=0)
+        if self.design.model == "made":
+            return 1e-2 * math.sqrt(min(1.0, 128 / widest))
+        return 1e-2 * math.pow(min(1.0, 64 / widest), 0.75) if widest else 3e-3
 
 
 class ContrastiveRoles(DataRoles):
@@ -200,4 +198,4 @@ class ContrastiveRoles(DataRoles):
             rows = some_rows(self.data.train, 256).astype(np.float32)
             largest = np.linalg.norm(rows - rows.mean(axis=0), 2) ** 2 / len(rows)
             return 2 / max(float(largest), 2)
-        return 2e-3 * min(1.0, JUMP_COLUMNS / self.data.schema.dim) ** 0.5
+        return 2e-3 * math.sqrt(min(1.0, JUMP_COLUMNS / self.data.schema.dim))

@@ -1,5 +1,7 @@
 """Samples and densities of a trained model, in the user's units and in bounded memory."""
 
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from ...models.precision import fast_products
 from ...models.scaling import Scaled
 
 ROUNDS = 20
+"""Each begins with the jumps."""
 STEPS = {"block_gibbs": 200, "gibbs": 20}
 USUAL_STEPS = 100
 
@@ -24,29 +27,36 @@ def log_density(model: Scaled, x: Tensor) -> Array:
 
 @torch.no_grad()
 @fast_products()
-def draw(model: Scaled, n: int, seed: int | None) -> Array:
+def draw(model: Scaled, n: int, seed: int) -> Array:
     """From a model that can `sample`."""
     network: Any = model.network
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
+        torch.default_generator.manual_seed(seed)
         return np.asarray(model.scaling.inverse(network.sample(n)).numpy())
 
 
-def walk(
-    model: Scaled,
-    moves: dict[str, Any],
-    learner: dict[str, Any],
-    n: int,
-    seed: int | None,
-    steps: int | None = None,
-) -> Array:
-    """From an energy model: the ends of n chains that start at training's last negatives."""
-    for_starts, for_chains = np.random.SeedSequence(seed).spawn(2)
-    kernel, step_size = moves["kernel"], learner["chains"]["step_size"]
-    exact = Moves("mala" if kernel == "ula" else kernel, moves["jumps"])
-    walker = Walker(model.network, model.scaling.shape, exact, for_chains)
-    walker.step_size, anchors = step_size, torch.tensor(learner["negatives"]).float()
-    x = anchors[np.resize(np.random.default_rng(for_starts).permutation(len(anchors)), n)]
-    for part in np.array_split(np.arange(steps or STEPS.get(kernel, USUAL_STEPS)), ROUNDS):
-        x = walker.walk(x, len(part), anchors) if len(part) else x
-    return np.asarray(model.scaling.inverse(x).numpy())
+@dataclass(frozen=True)
+class ChainEnds:
+    """Where an energy model's training left its chains, and how they moved."""
+
+    negatives: Array
+    step_size: float
+    kernel: str
+    jumps: int
+
+    @classmethod
+    def of(cls, checkpoint: dict[str, Any]) -> "ChainEnds":
+        learner, moves = checkpoint["trainer"]["learner"], checkpoint["problem"]["moves"]
+        return cls(learner["negatives"], learner["chains"]["step_size"], **moves)
+
+    def walk(self, model: Scaled, n: int, seed: int, steps: int | None = None) -> Array:
+        """The ends of n chains that start there. Their kernel is exact, whatever training's was."""
+        for_starts, for_chains = np.random.SeedSequence(seed).spawn(2)
+        moves = Moves("mala" if self.kernel == "ula" else self.kernel, self.jumps)
+        walker = Walker(deepcopy(model.network), model.scaling.shape, moves, for_chains)
+        walker.step_size, anchors = self.step_size, torch.tensor(self.negatives).float()
+        x = anchors[np.resize(np.random.default_rng(for_starts).permutation(len(anchors)), n)]
+        steps = steps or STEPS.get(self.kernel, USUAL_STEPS)
+        for part in np.array_split(np.arange(steps), min(ROUNDS, steps)):
+            x = walker.walk(x, len(part), anchors)
+        return np.asarray(model.scaling.inverse(x).numpy())

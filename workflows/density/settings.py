@@ -50,7 +50,8 @@ class FromData(Workflow):
     scale: bool = True
     """Whether the network sees standardised columns with tamed tails, and pixels as logits."""
     hidden: Widths | None = None
-    """Widths of the hidden layers. By default they follow the data's size."""
+    """Widths of the hidden layers; for a multi-scale flow, of the first scale's trunk and then its
+    residual blocks. By default they follow the data's size."""
     batch_size: int | None = Field(default=None, ge=1, le=2**16)
     """Rows in an update. By default 32 to 512."""
     lr: float | None = Field(default=None, gt=0)
@@ -97,7 +98,7 @@ class Likelihood(FromData):
     couplings: int = Field(default=8, ge=2, le=256)
     """Coupling layers of a flow over rows."""
     elementwise: bool = True
-    """Whether `realnvp` over rows also learns two layers that bend each column by itself."""
+    """Whether `realnvp` also learns a few layers that bend each column, or pixel, by itself."""
 
 
 class ContrastiveDivergence(FromData):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ...actors.pace import Pace
-from ...actors.trainer import Budget
+from ...actors.trainer import Budget, Progress
 from ...envs import HeadraceError, InputError
 from ...envs.env import Array
 from ...learners.fitting import chunk_rows
@@ -67,7 +67,7 @@ class DataSupervisor:
             check_own(self._model.network, self.roles.held(fitted[:3])[0], design.normalised)
         self.name = design.model
         self.one_thread = options.actors != 0 or self.roles.needs.lone_learner <= 1
-        self.problem = {
+        self.problem: dict[str, Any] = {
             "data": data.digest,
             "design": asdict(design),
             "schema": asdict(schema),
@@ -119,7 +119,7 @@ class DataSupervisor:
         if summary["validation_rows"]:
             summary["validation_log_likelihood"] = kept["score"]
         figures = pictures.final(self._model, schema, self._rows, lambda n: draw(self._model, n, 0))
-        return self._tested(checkpoint, summary), figures
+        return self._tested(summary), figures
 
     def _compiles(self, asked: bool | None) -> bool | None:
         return asked
@@ -131,19 +131,12 @@ class DataSupervisor:
         return pictures.glance(self._model, self.roles.data.schema, self._rows, samples)
 
     def _tested(
-        self,
-        checkpoint: dict[str, Any],
-        summary: dict[str, Any],
-        log_z: float = 0.0,
-        log_z_se: float = 0.0,
+        self, summary: dict[str, Any], log_z: float = 0.0, log_z_se: float = 0.0
     ) -> dict[str, Any]:
         """The summary with the figures of the test rows, which have chosen nothing."""
         data, rng = self.roles.data, np.random.default_rng(0)
-        used = max(
-            summary["steps"] / (self._budget.steps or math.inf),
-            summary["train_seconds"] / (self._budget.seconds or math.inf),
-        )
-        summary = summary | {"stopped_early": used < 1}
+        progress = Progress(summary["steps"], train_seconds=summary["train_seconds"])
+        summary = summary | {"stopped_early": self._budget.spent(progress) < 1}
         if not (n := len(data.test)):
             return summary
         chunks = np.split(data.test, range(size := chunk_rows(data.schema.dim), n, size))
