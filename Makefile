@@ -16,7 +16,7 @@ demo: install
 	@echo "(after: source .venv/bin/activate)"
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy finds the headrace namespace through a link to this folder.
 lint: install

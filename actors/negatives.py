@@ -12,7 +12,7 @@ from ..envs.env import Array
 from ..models import Block
 from ..models.feed import Feed
 from ..models.weights import Weights, load_weights
-from .walker import Walker
+from .walker import FIRST_STEP, Walker
 
 
 @dataclass
@@ -30,16 +30,17 @@ class NegativeSampler:
 
     def prepare(self, chains: int) -> str | None:
         """Take on this many chains, and compile their moves. Returns why that failed, if it did."""
-        self._count, step_size = chains, self.walker.step_size
+        self._count = chains
         if self.walker.moves.compile:
             self.sample(chains)
-        self._chains, self.walker.step_size = None, step_size
+        self._restart()
         return self.walker.compiler.obstacle
 
     def load(self, weights: dict[str, Any]) -> None:
         load_weights(self.walker.energy, weights["weights"])
         if weights["restarts"] != self._restarts:
-            self._chains, self._restarts = None, weights["restarts"]
+            self._restarts = weights["restarts"]
+            self._restart()
 
     def sample(self, n: int) -> tuple[Block, list[dict[str, Any]]]:
         walker, chains, rounds = self.walker, self._count, []
@@ -59,12 +60,15 @@ class NegativeSampler:
         }
         return Block.of(x=x, **{k: np.full(n, v) for k, v in alike.items()}), []
 
-    def anneal(self, weights: Weights, step_size: float, *args: Any) -> tuple[Array, Array]:
+    def anneal(self, weights: Weights, step_size: float | None, *args: Any) -> tuple[Array, Array]:
         """Once training is over, in float32. See `Walker.anneal`."""
         load_weights(self.walker.energy, weights)
-        self.walker.step_size = step_size
+        self.walker.step_size = step_size or FIRST_STEP
         self.walker.moves = replace(self.walker.moves, mixed=False)
         return self.walker.anneal(*args)
+
+    def _restart(self) -> None:
+        self._chains, self.walker.step_size = None, self.walker.moves.step_size or FIRST_STEP
 
     def _rows(self, n: int) -> Tensor:
         return self.feed.take(n).flatten(1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..envs.density import Density
@@ -22,6 +23,8 @@ from .stepper import Stepper
 FIRST_STEP, GAIN = 0.3, 0.5
 JITTER = np.array([0.5, 0.75, 1.0, 1.25])
 LEAPS = (3, 7)
+MOST_ANCHORS, USEFUL, REST = 128, 0.02, 16
+"""While an RBM trains, jumps that are accepted less often are tried on every 16th walk only."""
 REFERENCE_SD, RUNGS = 1.5, 33
 
 
@@ -31,7 +34,7 @@ class Moves:
 
     kernel: str
     jumps: int
-    """Metropolis proposals x + a − b, for random anchors a and b. They go between modes."""
+    """Metropolis proposals that can go between modes, made from some rows called anchors."""
     step_size: float | None = None
     """If unset, it follows the kernel's acceptance."""
     mixed: bool = False
@@ -52,7 +55,7 @@ class Walker:
         self.energy, self.moves = energy.to(device).eval().requires_grad_(False), moves
         self.step_size, self.acceptance = moves.step_size or FIRST_STEP, 1.0
         self.compiler, traits, dim = Compiler(energy), KERNELS[moves.kernel], math.prod(shape)
-        self._shape = tuple(shape)
+        self._shape, self._resting = tuple(shape), 0
         density = Density.of(
             self._log_p,
             dim,
@@ -77,6 +80,7 @@ class Walker:
     def walk(self, x: Tensor, steps: int, anchors: Tensor, tune: bool = False) -> Tensor:
         """The jumps, then `steps` of the kernel. Nothing that old weights computed is reused."""
         if isinstance(self.energy, RBM):
+            x = self._leap(self.energy, x, anchors[:MOST_ANCHORS], tune)
             return self.energy.gibbs(x, steps, self._stepper.uniform, self.moves.mixed)
         stepper, goal = self._stepper, KERNELS[self.moves.kernel].acceptance
         x = self._jump(by_column(x), anchors) if self.moves.jumps else by_column(x)
@@ -111,7 +115,29 @@ class Walker:
             f: Tensor = self.energy(x.unflatten(1, self._shape))
         return f
 
+    def _leap(self, rbm: RBM, v: Tensor, anchors: Tensor, tune: bool) -> Tensor:
+        """An RBM's jumps propose from a mixture of its reconstructions of the anchors."""
+        self._resting -= 1
+        if not self.moves.jumps or (tune and self._resting > 0):
+            return v
+        stepper, log_odds = self._stepper, rbm.down(rbm.up(anchors).sigmoid())
+
+        def log_weight(v: Tensor) -> Tensor:
+            log_q = (v @ log_odds.T - F.softplus(log_odds).sum(dim=1)).logsumexp(dim=1)
+            return rbm.forward(v) - log_q
+
+        for _ in range(self.moves.jumps):
+            chosen = log_odds[stepper.rng.integers(len(anchors), size=len(v))]
+            proposal = stepper.uniform(*v.shape).lt_(chosen.sigmoid())
+            log_ratio = log_weight(proposal) - log_weight(v)
+            v = proposal.where(
+                kernels.metropolis_test(log_ratio, stepper.uniform(len(v)))[:, None], v
+            )
+        self._resting = REST * (kernels.chance(log_ratio).mean().item() < USEFUL)
+        return v
+
     def _jump(self, x: Tensor, anchors: Tensor) -> Tensor:
+        """Real rows propose x + a − b, which is symmetric."""
         stepper, n = self._stepper, len(x)
         path = Path(replace(stepper.density, gradient=False))
         (state,) = stepper.call(_start, path, x)

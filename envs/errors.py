@@ -16,7 +16,7 @@ class RewardError(HeadraceError):
 
 
 class ConvergenceWarning(UserWarning):
-    """A run ended with draws that cannot be trusted."""
+    """A run ended with draws, or a model, that cannot be trusted."""
 
 
 def own_traceback(error: BaseException) -> str:

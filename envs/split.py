@@ -9,6 +9,8 @@ from .sources import Source
 GOLDEN = np.uint32(0x9E3779B9)
 """2³²/φ. Its multiples modulo 2³² spread evenly, and fall in step with no period."""
 MOSTLY_DISTINCT = 0.75
+FEW_COPIES, COMMON = 5, 0.002
+"""A row with more copies, in number and in share, belongs in every part."""
 
 
 def split(rows: Array, leaders: Array, validation: int, test: int) -> list[Array]:
@@ -22,7 +24,7 @@ def split(rows: Array, leaders: Array, validation: int, test: int) -> list[Array
 def find_leaders(source: Source, rows: Array, columns: Array) -> tuple[Array, list[str]]:
     """For each row the position of its first copy, and a note on the copies.
 
-    Where many rows repeat, repeats are taken to be natural and each row leads itself.
+    Where many rows repeat, or one row often, that is taken to be natural and each leads itself.
     """
     keys = np.empty(len(rows), np.uint64)
     for span, block in source.blocks(rows, columns):
@@ -36,5 +38,8 @@ def find_leaders(source: Source, rows: Array, columns: Array) -> tuple[Array, li
     note = f"{len(copies):,} of the rows repeat an earlier one"
     if len(copies) > (1 - MOSTLY_DISTINCT) * len(rows):
         return leaders, [f"{note}: so many that they are split like independent draws."]
-    leaders[order[copies]] = order[np.searchsorted(keys, keys[copies])]
-    return leaders, [f"{note}; copies are kept in the same part of the split."]
+    first, end = (np.searchsorted(keys, keys[copies], side) for side in ("left", "right"))
+    few = end - first <= max(FEW_COPIES, COMMON * len(rows))
+    leaders[order[copies[few]]] = order[first[few]]
+    common = "" if few.all() else ", except those of a common row"
+    return leaders, [f"{note}; copies are kept in the same part of the split{common}."]

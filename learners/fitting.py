@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from ..envs.env import Array
-from ..models.block import Credit
 from ..models.feed import Feed
 from ..models.precision import fast_products
 from ..models.weights import Weights, load_weights
@@ -51,6 +49,7 @@ class Fitting:
 
     def __post_init__(self) -> None:
         self._began: tuple[float, float] | None = None
+        self.watch.begin(self.descent.weights())
 
     def weights(self) -> Any:
         return self.descent.weights()
@@ -75,16 +74,10 @@ class Fitting:
         due = long and now - began > COMPILE_AFTER_SECONDS if self.compile is None else self.compile
         return self.backprop.compile(batch) if due else 0.0
 
-    def _credit(self, paused: float) -> Credit:
-        """Ends an update, with a look at the validation rows if one is due."""
-        step = self.descent.step
-        stop = self.watch.is_due(step) and self.watch.look(step, self.descent.weights(True))
-        return Credit(1, self.batch_size, paused, last=stop)
 
-
-def judging(model: nn.Module, score: Callable[[nn.Module], Tensor]) -> Callable[[Weights], Array]:
-    """Scores any weights, in a copy of the model."""
-    twin = deepcopy(model).eval()
+def judging(twin: nn.Module, score: Callable[[nn.Module], Tensor]) -> Callable[[Weights], Array]:
+    """Scores any weights, in a spare model."""
+    twin.eval()
 
     def judge(weights: Weights) -> Array:
         load_weights(twin, weights)

@@ -92,12 +92,14 @@ class Descent:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Continue from `state`, at the step size that this learner was built with."""
+        """Continue from `state`, at the step size and decay that this learner was built with."""
         self.step = state["step"]
         self.rewind(state["average"])
         load_weights(self.model, state["weights"])
         saved = _convert(state["optimizer"], np.ndarray, torch.tensor)
         saved["state"] = {int(index): entry for index, entry in saved["state"].items()}
+        for old, new in zip(saved["param_groups"], self.optimizer.param_groups, strict=True):
+            old.update({key: new[key] for key in new.keys() & {"weight_decay"}})
         self.optimizer.load_state_dict(saved)
         self._scale_rates(1.0)
 
@@ -123,7 +125,7 @@ class Descent:
     def _diverged(what: str, step: int) -> HeadraceError:
         return HeadraceError(
             f"{what} is not finite at update {step}. Lower lr, or check your own network or "
-            "objective. A GFlowNet's that reads log_flow needs a network with that output."
+            "objective, and the outputs that it reads."
         )
 
 

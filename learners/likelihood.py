@@ -27,7 +27,9 @@ class LikelihoodLearner(Fitting):
         with fast_products():
             paused = self._compile_if_due(batch)
             self.descent.apply(self.backprop(batch))
-        return self._credit(paused)
+        step = self.descent.step
+        stop = self.watch.is_due(step) and self.watch.look(step, self.preview())
+        return Credit(1, self.batch_size, paused, last=stop)
 
     def metrics(self) -> dict[str, float | None]:
-        return {"loss": self.descent.mean_loss(), "validation_log_likelihood": self.watch.latest}
+        return {"loss": self.descent.mean_loss(), "validation_log_likelihood": self.watch.figure()}

@@ -35,9 +35,12 @@ class Watch:
     """If not, the newest weights are kept, and no run stops early."""
     tolerance: float = 0.0
     """Newer weights are kept unless they score this many standard errors below the best."""
-    kept: Kept | None = None
-    looked: int = 0
-    latest: float | None = None
+
+    def begin(self, weights: Weights) -> None:
+        """The untrained weights are the first to beat."""
+        scores = self.judge(weights)
+        self.looked, self.latest = 0, _mean(scores)
+        self.kept = Kept(weights, 0, self.latest, scores)
 
     def is_due(self, step: int) -> bool:
         return step - self.looked >= max(self.spacing, SPACING * step)
@@ -45,12 +48,13 @@ class Watch:
     def look(self, step: int, weights: Weights) -> bool:
         """Returns whether to stop."""
         scores = self.judge(weights)
-        self.kept, self.looked, self.latest = (
-            self._choose(step, weights, scores),
-            step,
-            _mean(scores),
-        )
+        self.kept = self._choose(step, weights, scores)
+        self.looked, self.latest = step, _mean(scores)
         return step - self.kept.step >= max(PATIENCE * self.kept.step, PATIENCE_UPDATES)
+
+    def figure(self) -> float | None:
+        """The mean score at the last look, if there are validation rows."""
+        return self.latest if len(self.kept.peak) else None
 
     def state(self, step: int, weights: Weights) -> dict[str, Any]:
         """As if it looked now, which it does not, so that checkpoints do not change a run."""
@@ -61,7 +65,7 @@ class Watch:
 
     def _choose(self, step: int, weights: Weights, scores: Array) -> Kept:
         new, old = Kept(weights, step, _mean(scores), scores), self.kept
-        if old is None or not self.choosing or new.score >= _mean(old.peak):
+        if not self.choosing or new.score >= _mean(old.peak):
             return new
         with np.errstate(invalid="ignore"):
             loss = old.peak - scores

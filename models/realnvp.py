@@ -95,9 +95,10 @@ class Diagonal(nn.Module):
 
 
 class Staircase(nn.Module):
-    """y = w·x + Σₖ aₖ tanh(bₖ(x − cₖ)) in each column, with w, a, b > 0. It starts near y = x.
+    """y = x + (w − 1)·4 tanh(x/4) + Σₖ aₖ tanh(bₖ(x − cₖ)) in each column, with w, a, b > 0.
 
-    A coupling is linear in the variables that it moves. This bends them.
+    A coupling is linear in the variables that it moves. This bends them. It starts near y = x, and
+    keeps that slope in the tails, where no rows would correct it.
     """
 
     def __init__(self, dim: int, stairs: int = 12) -> None:
@@ -110,14 +111,14 @@ class Staircase(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         w, a, b = self.log_w.exp(), self.log_a.exp(), self.log_b.exp()
-        stair = (b * (x.T - self.c)).tanh()
-        slope = w + (a * b * (1 - stair**2)).sum(dim=0)
-        return (w * x.T + (a * stair).sum(dim=0)).T, slope.log().sum(dim=0)
+        middle, stair = (x.T / 4).tanh(), (b * (x.T - self.c)).tanh()
+        y = x.T + (w - 1) * 4 * middle + (a * stair).sum(dim=0)
+        slope = w + (1 - w) * middle**2 + (a * b * (1 - stair**2)).sum(dim=0)
+        return y.T, slope.log().sum(dim=0)
 
     def inverse(self, y: Tensor) -> Tensor:
-        """By bisection: w·x is within Σ a of y."""
-        w = self.log_w.exp().T
-        x, reach = y / w, self.log_a.exp().sum(dim=0).T / w
+        """By bisection."""
+        x, reach = y, (4 * self.log_w.expm1().abs() + self.log_a.exp().sum(dim=0)).T
         for halvings in range(1, 8 * y.element_size()):
             x = x + (y - self(x)[0]).sign() * reach / 2**halvings
         return x

@@ -1,11 +1,14 @@
 """The fixed map from the user's units to those that a network likes. It computes in float64."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..envs.data import Dataset
 from ..envs.schema import Schema
 from .realnvp import Chain
 
@@ -14,7 +17,9 @@ QUANTILES = (0.0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
 WIDTHS, STRAIGHT = (0.03, 0.1, 0.3, 1.0, 3.0), 30.0
 """Of a bend, in units of a column's spread."""
 WORTH_BENDING = 0.02
-"""In nats a row. Straight columns keep their linear relations."""
+"""In nats a row, beyond what chance would gain. Straight columns keep their linear relations."""
+SMALLEST_REACH = 6.0
+"""A sample may lie beyond the data by its whole range, or by this many spreads."""
 MARGINS = (0.05, 1e-2, 1e-4, 1e-6)
 
 
@@ -67,6 +72,9 @@ class Logit(nn.Module):
 class Scaling(nn.Module):
     """From `[n, dim]` to `[n, *shape]`. It does nothing to binary data, or if not `wanted`."""
 
+    plausible: Tensor
+    """`[2, dim]`: the least and greatest value of each column that a sample may have."""
+
     def __init__(self, schema: Schema, wanted: bool = True) -> None:
         super().__init__()
         self.shape, dim = tuple(schema.shape), schema.dim
@@ -75,6 +83,9 @@ class Scaling(nn.Module):
             "pixels": [Logit(), Standardise(dim)],
         }
         self.layers = Chain(layers.get(schema.kind, []) if wanted else [])
+        self.register_buffer(
+            "plausible", torch.tensor([[-math.inf], [math.inf]]).double().repeat(1, dim)
+        )
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         y, log_det = self.layers(x)
@@ -83,11 +94,17 @@ class Scaling(nn.Module):
     def inverse(self, y: Tensor) -> Tensor:
         return self.layers.inverse(y.flatten(1).double())
 
-    def fit(self, x: Tensor, spread: Tensor) -> None:
-        """Choose the map under which these rows are likeliest as independent Gaussians."""
+    def fit(self, x: Tensor, data: Dataset) -> None:
+        """Choose the map under which x, some of the data, is likeliest as independent Gaussians."""
+        schema = data.schema
         match list(self.layers):
             case [Standardise() as first, Asinh(), Standardise() as last]:
-                first.mean, first.sd = _best_bends(x, spread)
+                first.mean, first.sd = _best_bends(x, torch.tensor(schema.scale))
+                low, high = data.train.min(axis=0), data.train.max(axis=0)
+                reach = np.maximum(high - low, SMALLEST_REACH)
+                self.plausible[:] = torch.tensor(
+                    schema.shift + schema.scale * [low - reach, high + reach]
+                )
                 y = first(x)[0].asinh()
                 last.mean, last.sd = y.mean(dim=0), _sd(y)
             case [Logit() as logit, Standardise() as last]:
@@ -120,7 +137,7 @@ def _best_bends(x: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
 
     centres = x.quantile(x.new_tensor(QUANTILES), dim=0)
     centre, width = x.median(dim=0).values, STRAIGHT * spread
-    best = fit(centre, width) + WORTH_BENDING
+    best = fit(centre, width) + WORTH_BENDING + 2 * math.log(len(x)) / len(x)
     for other, factor in product(centres, WIDTHS):
         better = (score := fit(other, factor * spread)) > best
         centre, width = other.where(better, centre), (factor * spread).where(better, width)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.distributions import Distribution
 
 from headrace.workflows import embedded_ray, run
 
@@ -11,6 +12,7 @@ from headrace.workflows import embedded_ray, run
 @pytest.fixture(autouse=True)
 def quiet_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Distribution, "_validate_args", True)  # importing zuko turns it off
     torch.set_num_threads(1)
 
 

@@ -71,7 +71,7 @@ def run(
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
 ) -> None:
-    """Run a workflow. The exit status is 3 if its chains have not converged or kept up."""
+    """Run a workflow. The exit status is 3 if its result cannot be trusted."""
     from .config import read_config
 
     _train(read_config(config, overrides or []), out, resume)

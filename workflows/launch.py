@@ -47,4 +47,11 @@ def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: 
 def _is_finished(folder: RunFolder, options: Options, progress: Progress) -> bool:
     summary, budget = folder.summary(), Budget(options.steps, options.seconds)
     ended = (summary.get("status"), summary.get("updates")) == ("finished", progress.updates)
+    before = folder.config()
+    if (
+        ended
+        and summary.get("stopped_early")
+        and budget == Budget(before["steps"], before["seconds"])
+    ):
+        return True
     return ended and (budget == Budget() or budget.spent(progress) >= 1)

@@ -70,10 +70,11 @@ class Result:
         path, trust = shlex.quote(str(self.path)), folder.config_option()
         to_open = trust if code_in(self.settings_to_open(config) or {}) else ""
         seconds = max(2 * round(self.summary["train_seconds"]), 2)
+        further = f"{folder.resume_command()} seconds={seconds}"
         commands = [
             f"headrace sample {path} -n 1000 -o samples.csv{to_open}",
             f"headrace {self._next_command(path)}{to_open}",
-            f"{folder.resume_command()} seconds={seconds}",
+            *([] if self.summary.get("stopped_early") else [further]),
             f"tensorboard --logdir {shlex.quote(str(self.path / EVENTS))}",
         ]
         lines = [f"{name:12} {text}" for name, text in self._figures(show).items()]

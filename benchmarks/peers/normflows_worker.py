@@ -10,7 +10,7 @@ GLOW = {
     "blocks": 12,  # at each scale
     "hidden": 96,
     "batch": 32,
-    "learning_rate": 5e-3,
+    "learning_rate": 1e-2,
     "bfloat16": torch.cpu.get_capabilities().get("avx512_bf16", False),
 }
 

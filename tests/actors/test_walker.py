@@ -59,6 +59,20 @@ def test_jumps_find_the_weights_of_separate_modes(jumps, share):
     assert chains.acceptance == pytest.approx(0.57, abs=0.1)
 
 
+@pytest.mark.parametrize(("jumps", "share"), [(1, 0.8), (0, 0.5)])
+def test_an_rbms_jumps_find_the_weights_of_separate_modes(jumps, share):
+    """Its one hidden unit is on with chance 0.8, and turns 100 bits from mostly 0 to mostly 1."""
+    rbm, n = RBM(100, 1), 2000
+    given = {"weight": 4.0, "visible_bias": -2.0, "hidden_bias": math.log(4) - 200}
+    for name, value in given.items():
+        getattr(rbm, name).data.fill_(value)
+    x = anchors = (torch.arange(n) % 2.0)[:, None].repeat(1, 100)
+    chains = walker(rbm, 100, "block_gibbs", jumps)
+    for _ in range(20):
+        x = chains.walk(x, 1, anchors)
+    assert (x.mean(dim=1) > 0.5).float().mean().item() == pytest.approx(share, abs=2 / n**0.5)
+
+
 @pytest.mark.parametrize(
     ("build", "dim", "kernel"),
     [

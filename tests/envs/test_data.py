@@ -280,3 +280,11 @@ def test_the_grids_of_real_tables(data):
     magic = read_data(data / "tables/magic04.data")
     assert (magic.schema.dim, len(magic.test)) == (10, 1902)
     assert "grid" not in notes(magic)
+
+
+def test_a_common_row_is_in_every_part(rng):
+    rows = rng.normal(size=(1000, 3)) * (rng.random((1000, 1)) < 0.85)
+    data = read_data(rows)
+    for part in (data.train, data.validation, data.test):
+        x = data.schema.shift + data.schema.scale * part
+        assert (np.abs(x).max(axis=1) < 1e-5).mean() == pytest.approx(0.15, abs=0.1)

@@ -86,7 +86,9 @@ def test_gradients_run_on_another_device(build, shape, loss):
 def watch(**how):
     noise = np.random.default_rng(0).normal(size=(2, 100))
     noise -= noise.mean(axis=1, keepdims=True)
-    return Watch(lambda weights: weights["level"] + noise[weights["noise"]], 10, **how)
+    made = Watch(lambda weights: weights["level"] + noise[weights["noise"]], 10, **how)
+    made.begin({"level": -9, "noise": 0})
+    return made
 
 
 def test_the_best_weights_are_kept_until_patience_runs_out():

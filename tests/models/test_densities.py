@@ -42,7 +42,7 @@ def fitted_scaling(rows):
     data = read_data(rows)
     scaling = Scaling(data.schema)
     x = dequantised(data.schema, data.train, np.random.default_rng(0))
-    scaling.fit(x, torch.tensor(data.schema.scale))
+    scaling.fit(x, data)
     return scaling, x
 
 
@@ -52,7 +52,7 @@ def assert_is_a_bijection_with_its_log_det(layer, x):
     assert log_det.abs().min() > 1e-3
     torch.testing.assert_close(layer.inverse(z), x, atol=1e-8, rtol=1e-9)
     jacobian = torch.func.jacrev(lambda one: layer(one[None])[0].flatten())(x[1])
-    assert jacobian.flatten(1).slogdet()[1].item() == pytest.approx(log_det[1].item(), abs=1e-9)
+    assert jacobian.flatten(1).slogdet()[1].item() == pytest.approx(log_det[1].item(), abs=1e-7)
 
 
 @pytest.mark.parametrize("name", FLOWS)

@@ -74,6 +74,24 @@ def test_a_flow_learns_a_table_in_its_own_units_and_draws_its_pictures(train):
     assert {"pictures/density", "quality/density", "quality/samples"} <= set(image_tags(result))
 
 
+class Wide(torch.nn.Module):
+    """Far heavier tails than any data here."""
+
+    def __init__(self, dim):
+        super().__init__()
+        self.centre = torch.nn.Parameter(torch.zeros(dim))
+
+    def forward(self):
+        return torch.distributions.Independent(torch.distributions.Cauchy(self.centre, 3), 1)
+
+
+def test_a_poor_model_says_so_and_gives_no_absurd_samples(train):
+    rows = np.random.default_rng(0).normal(size=(1000, 2))
+    with pytest.warns(ConvergenceWarning, match="worse than the Gaussian baseline"):
+        result = train(Likelihood(data=rows, model=Wide), steps=300)
+    assert 8 < np.abs(result.sample(5000, 0)).max() < 3 * np.abs(rows).max()
+
+
 def test_one_column_gets_both_its_modes(train):
     rng = np.random.default_rng(0)
     rows = rng.choice([-3, 3], 3000) + rng.normal(size=3000)
@@ -93,14 +111,14 @@ def test_integers_cannot_raise_the_likelihood_above_their_probability(train):
     "workflow",
     [
         Likelihood(data=bits(5000), **SMALL),
-        ContrastiveDivergence(data=bits(5000), lr=1.0),
-        ContrastiveDivergence(data=bits(5000), lr=1.0, persistent=False, k=10),
-        ContrastiveDivergence(data=bits(5000), model="mlp", k=3, lr=0.01, **SMALL),
+        ContrastiveDivergence(data=bits(5000)),
+        ContrastiveDivergence(data=bits(5000), persistent=False, k=10),
+        ContrastiveDivergence(data=bits(5000), model="mlp", k=3, lr=0.01, hidden=32),
     ],
     ids=["made", "persistent", "cd-10", "mlp"],
 )
 def test_binary_models_learn_the_exact_distribution(train, workflow):
-    result, n = train(workflow, steps=600), 4000
+    result, n = train(workflow, steps=900), 4000
     p = np.exp(result.log_prob(BITS))
     assert p.sum() == pytest.approx(1, abs=1e-5)
     assert np.abs(p - np.exp(BITS_LOG_P)).sum() / 2 < 0.07  # the data's own histogram has 0.04
@@ -173,16 +191,44 @@ def test_a_users_energy_learns_its_parameters_in_the_datas_units(train):
 
 
 def test_too_large_a_step_is_rolled_back(train):
-    workflow = ContrastiveDivergence(data=bits(3000).repeat(8, axis=1), lr=10.0)
+    workflow = ContrastiveDivergence(data=banana(3000)[0], lr=0.5, k=3, hidden=(32, 32))
     summary = train(workflow, steps=700).summary
     assert summary["rollbacks"][0].startswith("At update")
     assert summary["test_log_likelihood"] > summary["baseline_log_likelihood"]
 
 
-def test_a_model_that_ends_up_worse_than_the_baseline_says_so(train):
-    workflow = ContrastiveDivergence(data=bits(3000).repeat(8, axis=1), hidden=16, lr=30.0)
-    with pytest.warns(ConvergenceWarning, match="worse than the independent baseline"):
-        train(workflow, steps=700)
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_a_run_that_diverges_just_before_its_end_keeps_nothing_of_that(train, early_stopping):
+    table = banana(1000)[0]
+    workflow = ContrastiveDivergence(data=table, lr=30.0, early_stopping=early_stopping, **SMALL)
+    result = train(workflow, steps=40)
+    assert (result.summary["kept_step"], len(result.summary["rollbacks"])) == (0, 1)
+    assert result.sample(500, 0)["mass"].std() == pytest.approx(300, rel=0.2)
+
+
+def test_every_copy_of_a_users_module_has_the_same_random_constants(train):
+    class Shifted(Bowl):
+        def __init__(self, dim):
+            super().__init__(dim)
+            self.offset = 2 * torch.randn(dim)
+
+        def forward(self):
+            normal = torch.distributions.Normal(self.centre + self.offset, 1)
+            return torch.distributions.Independent(normal, 1)
+
+    summary = train(
+        Likelihood(data=banana(2000)[0], model=Shifted, lr=0.1), steps=150, seed=5
+    ).summary
+    assert summary["test_log_likelihood"] == pytest.approx(
+        summary["validation_log_likelihood"], abs=0.4
+    )
+
+
+def test_a_resume_takes_a_new_weight_decay(train):
+    train(Likelihood(data=bits(500), weight_decay=0, **SMALL), steps=50)
+    workflow = Likelihood(data=bits(500), weight_decay=50, lr=0.01, early_stopping=False, **SMALL)
+    made = resume("run", workflow, steps=100, quiet=True).model.network
+    assert made.layers[0].weight.abs().max() < 0.03
 
 
 @pytest.mark.parametrize(
@@ -207,6 +253,7 @@ def test_early_stopping_keeps_the_best_weights_and_can_be_turned_off(train):
     assert summary["kept_step"] + 300 <= summary["steps"] < 450
     assert "test_log_likelihood" not in summary
     assert stopped.log_prob(rows[40:]).mean() == pytest.approx(summary["validation_log_likelihood"])
+    assert resume("run", Likelihood(**settings), quiet=True).summary == summary
     overfit = train(Likelihood(**settings, early_stopping=False), steps=450, out="again").summary
     assert (overfit["kept_step"], overfit["stopped_early"]) == (450, False)
     assert overfit["validation_log_likelihood"] < summary["validation_log_likelihood"] - 1

@@ -29,9 +29,14 @@ def baseline(data: Dataset) -> tuple[str, Array]:
 
 
 def _independent(data: Dataset, levels: int) -> Array:
-    """A smoothed histogram for each variable."""
-    total = np.zeros(len(data.test))
-    for train, test in zip(data.train.T, data.test.T, strict=True):
-        counts = np.bincount(train, minlength=levels) + 2 / levels
-        total += np.log(counts / counts.sum())[test]
-    return total
+    """Each variable's histogram, drawn towards that of all as far as leaving one out suggests."""
+    counts = np.stack([np.bincount(column, minlength=levels) for column in data.train.T])
+    pooled, n = (counts.sum(axis=0) + 1) / (counts.sum() + levels), len(data.train)
+
+    def left_out(rows: int) -> float:
+        chance = (np.maximum(counts - 1, 0) + rows * pooled) / (n - 1 + rows)
+        return float((counts * np.log(chance)).sum())
+
+    rows = max((4**k for k in range(8)), key=left_out)
+    log_p = np.log((counts + rows * pooled) / (n + rows))
+    return sum((one[column] for one, column in zip(log_p, data.test.T, strict=True)), np.zeros(1))

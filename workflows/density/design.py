@@ -30,11 +30,13 @@ class Design:
     """A built-in model's name, or `own`."""
     hidden: Sequence[int]
     normalised: bool
+    seed: int
+    """Every copy is built with it, so that they agree on anything random that is not a weight."""
     couplings: int = 0
     elementwise: bool = False
 
     @classmethod
-    def choose(cls, workflow: FromData, schema: Schema, rows: int) -> "Design":
+    def choose(cls, workflow: FromData, schema: Schema, rows: int, seed: int) -> "Design":
         images, binary = len(schema.shape) == 3, schema.kind == "binary"
         if isinstance(workflow, Likelihood):
             usual = "made" if binary else "realnvp"
@@ -51,18 +53,18 @@ class Design:
         if isinstance(workflow, Likelihood):
             flow = model in ("realnvp", "nice") and not images
             bends = model == "realnvp" and workflow.elementwise
-            return cls(model, hidden, True, workflow.couplings * flow, bends)
-        return cls(model, hidden, False)
+            return cls(model, hidden, True, seed, workflow.couplings * flow, bends)
+        return cls(model, hidden, False, seed)
 
     def gains_by_compiling(self, schema: Schema) -> bool:
         """Small layers do. Convolutions and large products already spend their time in oneDNN."""
         return self.model == "mlp" or (self.model in ("realnvp", "nice") and len(schema.shape) == 1)
 
-    def build(self, schema: Schema, own: Any, seed: int = 0) -> nn.Module:
+    def build(self, schema: Schema, own: Any) -> nn.Module:
         """A new network on the CPU. The caller's random state is left alone."""
         shape, hidden, binary = schema.shape, self.hidden, schema.kind == "binary"
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(self.seed)
             match self.model:
                 case "realnvp" | "nice" if len(shape) == 3:
                     return multiscale(shape, hidden, self.model == "nice", self.elementwise)
@@ -126,7 +128,7 @@ def _usual_widths(model: str, schema: Schema, rows: int) -> list[int]:
 
     match model:
         case "realnvp" | "nice" if len(schema.shape) == 3:
-            return [32, 32]
+            return [16 if schema.shape[0] == 1 else 32] * 3
         case "realnvp" | "nice":
             return [width(4, 128 if rows > MANY_ROWS else 64, 512)] * 2
         case "made":

@@ -27,8 +27,6 @@ COMPILE_SECONDS, COMPILE_STEPS = 20.0, 3000
 """Budgets from which the chains are compiled."""
 ANNEALING_SHARE, FREE_CHAIN_STEPS = 0.2, 400_000
 """Of the chain steps that training took. The free ones are at most twice those."""
-FAIR_TRIAL = 300
-"""Updates after which a model should have matched the baseline."""
 PATHS, LEVELS, LEVELS_PER_VARIABLE = (128, 2048), (16, 20_000), 200
 
 
@@ -50,6 +48,10 @@ class EnergySupervisor(DataSupervisor):
         },
     )
     roles_type = ContrastiveRoles
+    advice = (
+        "Its chains may not have kept up: raise k or the budget, lower lr or max_lag, or use "
+        "Likelihood."
+    )
 
     def __init__(self, workflow: FromData, options: Options) -> None:
         super().__init__(workflow, options)
@@ -58,7 +60,9 @@ class EnergySupervisor(DataSupervisor):
     def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
         kernel, setup = self.roles.moves.kernel, super().begin(crew, saved, summary)
         pace = setup.pace
-        chains = min(pace.batch_size, pace.block(pace.delivery(2**30, 0.0), 0))
+        chains = pace.block(pace.delivery(2**30, 0.0), 0)  # a network is faster on all at once
+        if kernel == "block_gibbs":  # but these gain more by moving often
+            chains = min(chains, pace.batch_size)
         calls = [actor.submit("ask", "prepare", chains) for actor in crew.actors]
         self._obstacle, *_ = (call() for call in calls)
         setup.chosen.update(kernel=kernel, k=self.roles.k, chains=chains * len(crew.actors))
@@ -91,14 +95,6 @@ class EnergySupervisor(DataSupervisor):
         if summary.keys() >= {"log_z_reverse", "test_log_likelihood"}:
             gap = summary["log_z_reverse"] - summary["log_z"]
             summary["test_log_likelihood_reverse"] = summary["test_log_likelihood"] - gap
-        if summary["test_rows"] and summary["steps"] >= FAIR_TRIAL:
-            shortfall = summary["baseline_log_likelihood"] - summary["test_log_likelihood"]
-            if shortfall > 1 + 3 * summary["test_log_likelihood_se"]:
-                summary["warning"] = (
-                    f"The model is {shortfall:.1f} nats a row worse than the {summary['baseline']} "
-                    "baseline, so its chains have not kept up with it. Raise k or the budget, "
-                    "lower lr or max_lag, or use Likelihood."
-                )
         samples = partial(ChainEnds.of(checkpoint).walk, self._model, seed=0)
         return summary, pictures.final(self._model, schema, self._rows, samples)
 
@@ -122,7 +118,7 @@ class EnergySupervisor(DataSupervisor):
         if self._options.actors != 0:  # this process would only wait
             seed = np.random.SeedSequence(self._options.seed, spawn_key=(3,))
             peers = [LocalPeer(Actor(roles.sampler(seed, "cpu"))), *peers]
-        given = learner["kept"]["weights"], learner["chains"]["step_size"]
+        given = learner["kept"]["weights"], learner["ends"]["step_size"]
         shares = np.array_split(roles.held(starts)[0].flatten(1).numpy(), len(peers))
         calls = [
             peer.submit("ask", "anneal", *given, rows, roles.log_odds, levels)

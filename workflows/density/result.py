@@ -41,7 +41,6 @@ class DensityResult(Result):
         super().__init__(folder, workflow)
         checkpoint = folder.checkpoint()
         problem, learner = checkpoint["problem"], checkpoint["trainer"]["learner"]
-        self._ends = ChainEnds.of(checkpoint) if "negatives" in learner else None
         self.schema = Schema(**problem["schema"])
         network = Design(**problem["design"]).build(self.schema, workflow.model)
         self.model = Scaled(Scaling(self.schema, workflow.scale), network).eval()
@@ -68,7 +67,7 @@ class DensityResult(Result):
         return self._log_prob(*self.schema.read(rows))
 
     def score(self, rows: Any) -> Array:
-        """∇ₓ log p at each row, as `[n, dim]`. It needs no Z."""
+        """∇ₓ log p at each row, as `[n, dim]` in the order of `model`. It needs no Z."""
         if self.schema.kind == "binary":
             raise InputError("Binary data has no gradient. Compare rows with log_ratio.")
 
@@ -119,7 +118,8 @@ class DensityResult(Result):
     def _figures(self, show: Callable[..., str]) -> dict[str, str]:
         summary = self.summary
         work = f"{show('steps', ',')} updates on {show('train_rows', ',')} rows"
-        rows = {"Trained": f"{work} in {show('train_seconds', '.1f')} s"}
+        rows = {"Warning": summary["warning"]} if "warning" in summary else {}
+        rows["Trained"] = f"{work} in {show('train_seconds', '.1f')} s"
         if summary["kept_step"] < summary["steps"]:
             rows["Kept"] = f"update {show('kept_step', ',')}, which suited the validation rows best"
         if summary["test_rows"]:
@@ -166,9 +166,12 @@ class EnergyResult(DensityResult):
     `sample(n, steps=)` runs a chain for each sample, from where training's chains ended.
     """
 
+    def __init__(self, folder: RunFolder, workflow: FromData) -> None:
+        super().__init__(folder, workflow)
+        self._ends = ChainEnds.of(folder.checkpoint())
+
     def _draw(self, n: int, seed: int, steps: int | None = None) -> Array:
         require_count(steps or 0, "steps")
-        assert self._ends is not None
         return self._ends.walk(self.model, n, seed, steps)
 
     def _log_prob(self, x: Array, possible: Array) -> Array:
@@ -188,5 +191,4 @@ class EnergyResult(DensityResult):
             if (gap := summary["log_z_reverse"] - summary["log_z"]) > UNSETTLED_NATS:
                 log_z += f", so log-likelihoods may be {gap:.0f} nats too high"
         rolled = {"Rolled back": " ".join(summary["rollbacks"])} if summary["rollbacks"] else {}
-        warning = {"Warning": summary["warning"]} if "warning" in summary else {}
-        return warning | rows | {"log Z": log_z} | rolled
+        return rows | {"log Z": log_z} | rolled

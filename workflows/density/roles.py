@@ -17,9 +17,10 @@ from ...envs.env import Array
 from ...learners.adam import FlatAdamW
 from ...learners.backprop import Backprop
 from ...learners.centred import CentredSGD
-from ...learners.contrastive import ContrastiveLearner, contrast, contrastive_divergence
+from ...learners.contrastive import ContrastiveLearner, contrastive_divergence
 from ...learners.fitting import StepSize, in_chunks, judging
 from ...learners.gradient import Descent
+from ...learners.guard import Guard, contrast
 from ...learners.likelihood import LikelihoodLearner, negative_log_likelihood
 from ...learners.watch import Watch
 from ...models.chains import KERNELS
@@ -70,8 +71,8 @@ class DataRoles:
         ones = self.data.train.sum(axis=0, dtype=float) if self.data.schema.kind == "binary" else 0
         return np.asarray(np.log((ones + 0.5) / (len(self.data.train) - ones + 0.5)))
 
-    def network(self, seed: int = 0) -> nn.Module:
-        network: Any = self.design.build(self.data.schema, self.workflow.model, seed)
+    def network(self) -> nn.Module:
+        network: Any = self.design.build(self.data.schema, self.workflow.model)
         if self.data.schema.kind == "binary" and self.design.model != "own":
             network.start_at(torch.from_numpy(self.log_odds))
         module: nn.Module = network
@@ -90,7 +91,7 @@ class DataRoles:
         lr, decay = workflow.lr or lr, workflow.weight_decay
         if decay is None:
             epochs = RBM_FADE_EPOCHS if isinstance(network, RBM) else FADE_EPOCHS
-            decay = self.batch_size / len(self.data.train) / epochs / lr
+            decay = min(self.batch_size / len(self.data.train), 1) / epochs / lr
         optimizer: torch.optim.Optimizer
         if isinstance(network, RBM):
             rows = self.held(some_rows(self.data.train, 256), device)[0]
@@ -116,18 +117,18 @@ class LikelihoodRoles(DataRoles):
         raise NotImplementedError("A lone learner has no actors.")
 
     def learner(self, seed: int, device: str) -> LikelihoodLearner:
-        network: Any = self.network(seed).to(device)
+        network, twin = (self.network().to(device) for _ in range(2))
         rows, log_det = self.held(self.data.validation, device)
 
-        def score(twin: Any) -> Tensor:
-            return in_chunks(twin.log_prob, rows).cpu() + log_det
+        def score(model: Any) -> Tensor:
+            return in_chunks(model.log_prob, rows).cpu() + log_det
 
         return LikelihoodLearner(
             self.feed(seed, device),
             self.batch_size,
             Backprop(network, partial(negative_log_likelihood, network), self.mixed),
             *self._descent(network, self._lr(), device),
-            self._watch(judging(network, score), len(rows)),
+            self._watch(judging(twin, score), len(rows)),
             self.compile,
         )
 
@@ -145,20 +146,17 @@ class ContrastiveRoles(DataRoles):
 
     @property
     def moves(self) -> Moves:
-        workflow, binary, rbm = (
-            self.workflow,
-            self.data.schema.kind == "binary",
-            self.design.model == "rbm",
-        )
+        workflow, binary = self.workflow, self.data.schema.kind == "binary"
+        rbm = self.design.model == "rbm"
         kernel = workflow.kernel or ("block_gibbs" if rbm else "gwg" if binary else "mala")
         if KERNELS[kernel].binary != binary or (kernel == "block_gibbs") != rbm:
             raise InputError(
                 f"kernel={kernel} does not suit this model. An RBM takes block_gibbs; other models "
                 "of binary data gwg or gibbs; and the rest mala, ula, hmc or rwmh."
             )
-        if binary and (workflow.jumps or workflow.step_size):
-            raise InputError("Chains over binary data take neither jumps nor a step_size.")
-        usual = 4 * (not binary and self.data.schema.dim <= JUMP_COLUMNS)
+        if binary and (workflow.step_size or (workflow.jumps and not rbm)):
+            raise InputError("Chains over binary data take no step_size, and only an RBM's jump.")
+        usual = 1 if rbm else 4 * (not binary and self.data.schema.dim <= JUMP_COLUMNS)
         jumps = usual if workflow.jumps is None else workflow.jumps
         return Moves(kernel, jumps, workflow.step_size, self.mixed, bool(self.compile))
 
@@ -174,14 +172,13 @@ class ContrastiveRoles(DataRoles):
         )
 
     def learner(self, seed: int, device: str) -> ContrastiveLearner:
-        network, binary = self.network(seed).to(device), self.data.schema.kind == "binary"
-        validation, health = (
-            judging(network, contrast(self.held(rows, device)[0], binary))
-            for rows in (
-                some_rows(self.data.validation, 2048),
-                some_rows(self.data.train, HEALTH_ROWS),
-            )
+        network, twin = (self.network().to(device) for _ in range(2))
+        binary = self.data.schema.kind == "binary"
+        held, own = (
+            self.held(some_rows(rows, most), device)[0]
+            for rows, most in ((self.data.validation, 2048), (self.data.train, HEALTH_ROWS))
         )
+        validation, health = (judging(twin, contrast(rows, binary)) for rows in (held, own))
         loss = partial(contrastive_divergence, network)
         return ContrastiveLearner(
             self.feed(seed, device),
@@ -190,7 +187,8 @@ class ContrastiveRoles(DataRoles):
             *self._descent(network, self._lr(), device),
             self._watch(validation, 4096, tolerance=3.0),
             self.compile,
-            health,
+            Guard(own, health),
+            lagging=self.workflow.max_lag > 0,
         )
 
     def _lr(self) -> float:

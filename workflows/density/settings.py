@@ -116,7 +116,7 @@ class ContrastiveDivergence(FromData):
     step_size: float | None = Field(default=None, gt=0)
     """The sd of a step's noise, in scaled units. By default it follows the acceptance."""
     jumps: int | None = Field(default=None, ge=0, le=1000)
-    """Proposals for each sample that add the difference of two rows, to carry chains between
-    modes. By default 4 for up to 32 real columns, and else none."""
+    """Proposals for each sample that can carry a chain to another mode. By default 1 for an RBM, 4
+    for up to 32 real columns, and else none."""
     max_lag: int = Field(default=4, ge=0)
     """The most updates between the weights that make a sample and its use."""

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 
 from ...actors.pace import Pace
 from ...actors.trainer import Budget, Progress
@@ -28,6 +27,8 @@ from .settings import FromData
 DEFAULT_SECONDS, DEFAULT_IMAGE_SECONDS = 60.0, 300.0
 SCALING_VALUES, SCALING_ROWS = 2**19, (256, 8192)
 PICTURE_SHARE = 0.01
+FAIR_TRIAL = 300
+"""Updates after which a model should have matched the baseline."""
 THROUGHPUT = ("samples_per_second", "updates_per_second")
 
 
@@ -48,14 +49,18 @@ class DataSupervisor:
     )
     roles_type: ClassVar[Any] = LikelihoodRoles
     roles: Any
+    advice = "It may need more rows or a larger budget, or the test rows may hold a wild value."
 
     def __init__(self, workflow: FromData, options: Options) -> None:
         data = workflow.read()
-        schema, design = data.schema, Design.choose(workflow, data.schema, len(data.train))
+        schema, design = (
+            data.schema,
+            Design.choose(workflow, data.schema, len(data.train), options.seed),
+        )
         fitted = some_rows(data.train, int(np.clip(SCALING_VALUES // schema.dim, *SCALING_ROWS)))
         self._rows = dequantised(schema, fitted, np.random.default_rng(0))
         scaling = Scaling(schema, workflow.scale)
-        scaling.fit(self._rows, torch.tensor(schema.scale))
+        scaling.fit(self._rows, data)
         seconds = DEFAULT_IMAGE_SECONDS if pictures.as_images(schema) else DEFAULT_SECONDS
         self._options, self._budget = options, options.budget(Budget(seconds=seconds))
         bare = workflow.model_copy(update=dict.fromkeys(("data", "validation", "test")))
@@ -148,13 +153,20 @@ class DataSupervisor:
                 "rows. Look for a wild value in the data, or check your own model."
             )
         name, simple = baseline(data)
-        error = math.hypot(log_p.std(ddof=n > 1) / math.sqrt(n), log_z_se)
+        error = math.hypot(log_p.std(ddof=1) / math.sqrt(n), log_z_se) if n > 1 else math.inf
         summary |= {
             "test_log_likelihood": float(log_p.mean()),
             "test_log_likelihood_se": error,
             "baseline": name,
             "baseline_log_likelihood": float(simple.mean()),
         }
+        shortfall = simple - log_p
+        margin = 1 + 3 * math.hypot(shortfall.std() / math.sqrt(n), log_z_se)
+        if summary["steps"] >= FAIR_TRIAL and shortfall.mean() > margin:
+            summary["warning"] = (
+                f"The model is {shortfall.mean():.1f} nats a row worse than the {name} baseline. "
+                + self.advice
+            )
         if data.schema.kind == "pixels":
             per_dim = 1 / (data.schema.dim * math.log(2))
             summary |= {
