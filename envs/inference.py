@@ -17,7 +17,11 @@ SAMPLE_ROWS = 10_000
 SAMPLE_CELLS = 2**23
 COARSE = 0.01
 """A grid is worth a note when its step is this share of the column's scale."""
-ID_NAME = re.compile(r"|#|id|idx|index|row|row.?(id|names?)|unnamed: \d+|__index_level_\d+__", re.I)
+ID_NAME = re.compile(
+    r"|#|(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|idx|index|row(.?(id|names?))?"
+    r"|unnamed: \d+|__index_level_\d+__",
+    re.I,
+)
 
 
 def choose_columns(source: Source, columns: Sequence[Column]) -> tuple[Array, list[str]]:

@@ -179,7 +179,8 @@ class Table:
                     self._limit(self._most_rows - 2, out.tell())
         except (UnicodeError, gzip.BadGzipFile, EOFError) as error:
             raise InputError(
-                f"{path} is not UTF-8 text. Unpack it, or save it as CSV in UTF-8. ({error})"
+                f"{path} is not UTF-8 text. Save it as CSV in UTF-8; if it is an archive, unpack "
+                f"it. ({error})"
             ) from None
         return copy
 

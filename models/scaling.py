@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..envs.data import Dataset
+from ..envs.env import Array
 from ..envs.schema import Schema
 from .realnvp import Chain
 
@@ -20,6 +21,7 @@ WORTH_BENDING = 0.02
 """In nats a row, beyond what chance would gain. Straight columns keep their linear relations."""
 SMALLEST_REACH = 6.0
 """A sample may lie beyond the data by its whole range, or by this many spreads."""
+FEW_LEVELS = 12
 MARGINS = (0.05, 1e-2, 1e-4, 1e-6)
 
 
@@ -73,7 +75,9 @@ class Scaling(nn.Module):
     """From `[n, dim]` to `[n, *shape]`. It does nothing to binary data, or if not `wanted`."""
 
     plausible: Tensor
-    """`[2, dim]`: the least and greatest value of each column that a sample may have."""
+    """`[2, dim]`: a sample with a value outside these is not to be believed."""
+    limits: Tensor
+    """`[2, dim]`: a value outside these has leaked over an edge of its column."""
 
     def __init__(self, schema: Schema, wanted: bool = True) -> None:
         super().__init__()
@@ -83,9 +87,9 @@ class Scaling(nn.Module):
             "pixels": [Logit(), Standardise(dim)],
         }
         self.layers = Chain(layers.get(schema.kind, []) if wanted else [])
-        self.register_buffer(
-            "plausible", torch.tensor([[-math.inf], [math.inf]]).double().repeat(1, dim)
-        )
+        unbounded = torch.tensor([[-math.inf], [math.inf]], dtype=torch.float64)
+        for name in ("plausible", "limits"):
+            self.register_buffer(name, unbounded.repeat(1, dim))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         y, log_det = self.layers(x)
@@ -96,15 +100,10 @@ class Scaling(nn.Module):
 
     def fit(self, x: Tensor, data: Dataset) -> None:
         """Choose the map under which x, some of the data, is likeliest as independent Gaussians."""
-        schema = data.schema
         match list(self.layers):
             case [Standardise() as first, Asinh(), Standardise() as last]:
-                first.mean, first.sd = _best_bends(x, torch.tensor(schema.scale))
-                low, high = data.train.min(axis=0), data.train.max(axis=0)
-                reach = np.maximum(high - low, SMALLEST_REACH)
-                self.plausible[:] = torch.tensor(
-                    schema.shift + schema.scale * [low - reach, high + reach]
-                )
+                first.mean, first.sd = _best_bends(x, torch.tensor(data.schema.scale))
+                self.plausible, self.limits = map(torch.tensor, _bounds(data))
                 y = first(x)[0].asinh()
                 last.mean, last.sd = y.mean(dim=0), _sd(y)
             case [Logit() as logit, Standardise() as last]:
@@ -126,6 +125,17 @@ class Scaled(nn.Module):
         score = getattr(self.network, "log_prob", self.network)
         log_p: Tensor = score(y.to(next(self.network.parameters()).dtype)) + log_det
         return log_p
+
+
+def _bounds(data: Dataset) -> tuple[Array, Array]:
+    """A column of a few levels gets no others, and one without negative values gets none."""
+    schema = data.schema
+    low, high = (schema.shift + schema.scale * f(data.train, axis=0) for f in (np.min, np.max))
+    reach = np.maximum(high - low, SMALLEST_REACH * schema.scale)
+    few = high - low < FEW_LEVELS * schema.step
+    floor = np.where(low > -1e-6 * (abs(schema.shift) + schema.scale), 0, -np.inf)
+    limits = [np.where(few, low, floor), np.where(few, high, np.inf)]
+    return np.stack([low - reach, high + reach]), np.stack(limits)
 
 
 def _best_bends(x: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .result import Result
 
 NOT_CONVERGED = 3
+NOT_CSV = (".npy", ".npz", ".parquet", ".png", ".jpg", ".xlsx", ".json", ".gz", ".tsv", ".nc")
 
 app = typer.Typer(
     help="Train and run samplers on Ray.",
@@ -163,11 +164,16 @@ def _require_new(path: Path, force: bool) -> None:
 
 @contextmanager
 def _writing(path: Path | None, force: bool) -> Iterator[TextIO]:
+    from ..envs import InputError
     from .folder import replacing
 
     if path is None:
         yield sys.stdout
         return
+    if path.suffix.lower() in NOT_CSV or path.is_dir():
+        raise InputError(
+            f"This command writes CSV, which {path} is no name for. Python gives arrays."
+        )
     _require_new(path, force)
     with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         yield file

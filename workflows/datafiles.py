@@ -25,23 +25,29 @@ def write_samples(file: TextIO, schema: Schema, chunks: Iterable[Array]) -> None
 
 
 def write_scores(
-    file: TextIO, schema: Schema, path: Path, log_prob: Callable[[Array, Array], Array]
+    file: TextIO,
+    schema: Schema,
+    path: Path,
+    log_prob: Callable[[Array, Array], Array],
+    skip_blank: bool = False,
 ) -> None:
     """The rows of `path` as they are, or the names of its images, with `log_prob(x, possible)`.
 
-    New scores replace any that the file holds.
+    New scores replace any that the file holds. With `skip_blank`, a row with a blank gets none.
     """
     source = schema.open(path)
     columns = schema.match(source)
-    rows = source.complete_rows(columns, None)
-    scores = np.asarray(log_prob(*schema.decode(source, rows, columns)))
+    rows = source.complete_rows(columns, skip_blank or None)
+    scores = np.full(len(source.values), np.nan)
+    scores[rows] = log_prob(*schema.decode(source, rows, columns))
     names = ["file"] if source.files else _names(source, schema, columns)
     shown = [i for i, name in enumerate(names) if folded(name) != SCORE or i in columns]
     write_header(file, [*(names[i] for i in shown), SCORE])
     writer, done = csv.writer(file, lineterminator="\n"), 0
     for cells in _cells(source):
         span = slice(done, done := done + len(cells))
-        writer.writerows(np.column_stack([cells[:, shown], scores[span].astype(str)]).tolist())
+        text = np.where(np.isnan(scores[span]), "", scores[span].astype(str))
+        writer.writerows(np.column_stack([cells[:, shown], text]).tolist())
 
 
 def _names(source: Source, schema: Schema, columns: Array) -> Sequence[str]:

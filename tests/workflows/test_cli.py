@@ -181,14 +181,16 @@ def test_chains_that_have_not_converged_set_the_exit_status(headrace, capsys):
 def test_a_table_is_sampled_and_scored_under_its_own_names(headrace, config):
     Path("in").mkdir()
     lines = [f"{i % 7};{i * 37 % 101},5;=kind{i % 2};3" for i in range(90)]
-    Path("in/rows.csv").write_text("\n".join(["=count;size;label;fixed", *lines]))
+    Path("in/rows.csv").write_text("\n".join(["=count;size;label;fixed", *lines, "1;;a;3"]))
     Path("in/energy.yaml").write_text("data: rows.csv\nmodel: mlp\nk: 1\n")
-    assert "Baseline" in headrace(f"run {config} {QUICK} --out run")
+    assert "Baseline" in headrace(f"run {config} {QUICK} skip_blank=true --out run")
+    assert "writes CSV" in headrace("sample run -o samples.npy", succeeds=False)
     samples = rows(headrace("sample run -n 3"))
     assert [(list(row), row["fixed"]) for row in samples] == [
         (["'=count", "size", "fixed"], "3")
     ] * 3
-    scored = rows(headrace("score run in/rows.csv"))
+    *scored, blank = rows(headrace("score run in/rows.csv"))
+    assert blank["log_prob"] == ""
     assert scored[1]["label"] == "'=kind1"
     assert all(math.isfinite(float(row["log_prob"])) for row in scored)
 

@@ -100,6 +100,16 @@ def test_one_column_gets_both_its_modes(train):
     assert summary["test_log_likelihood"] > best - 0.05 - 3 * summary["test_log_likelihood_se"]
 
 
+def test_samples_keep_to_each_columns_levels_and_sign_and_leave_ids_out(train):
+    rng, n = np.random.default_rng(0), 400
+    columns = {"Sample ID": 1000 + np.arange(n), "yes": rng.random(n) < 0.5}
+    table = pd.DataFrame(columns | {"dose": rng.exponential(size=n), "change": rng.normal(size=n)})
+    samples = train(Likelihood(data=table, **SMALL), steps=5).sample(3000, 0)
+    assert list(samples) == ["yes", "dose", "change"]
+    assert (set(samples["yes"]), samples["dose"].min()) == ({0, 1}, 0)
+    assert samples["change"].min() < -2
+
+
 def test_integers_cannot_raise_the_likelihood_above_their_probability(train):
     rows = np.random.default_rng(0).integers(3, size=(2000, 2))
     result = train(Likelihood(data=rows, couplings=4, **SMALL), steps=300)
@@ -287,6 +297,7 @@ def test_an_array_is_not_kept_so_a_resume_asks_for_it(train):
     [
         (Likelihood, {"model": "made"}, "row 1.*only 0 and 1"),
         (Likelihood, {"model": "realnpv"}, "Did you mean 'realnvp'"),
+        (Likelihood, {"model": "rbm"}, "workflow contrastive"),
         (Likelihood, {"model": Bowl}, r"(?s)log_prob\(x\) raised"),
         (
             ContrastiveDivergence,

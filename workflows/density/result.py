@@ -90,13 +90,15 @@ class DensityResult(Result):
     def write_scores(self, file: TextIO, table: Path, columns: Sequence[Column]) -> None:
         if columns:
             raise InputError("This run finds its own columns by name, so leave --column out.")
-        datafiles.write_scores(file, self.schema, table, self._log_prob)
+        skip_blank = self._folder.config()["skip_blank"]
+        datafiles.write_scores(file, self.schema, table, self._log_prob, skip_blank)
 
     def _chunks(self, n: int, seed: int | None, **how: Any) -> Iterator[Array]:
         require_count(n)
         rng, size = np.random.default_rng(seed), SAMPLED_VALUES * chunk_rows(self.schema.dim)
         sizes = (min(size, n - done) for done in range(0, n, size))
-        return (self._draw(size, int(rng.integers(2**63)), **how) for size in sizes)
+        drawn = (self._draw(size, int(rng.integers(2**63)), **how) for size in sizes)
+        return (rows.clip(*self.model.scaling.limits.numpy()) for rows in drawn)
 
     def _draw(self, n: int, seed: int) -> Array:
         return draw(self.model, n, seed)
@@ -122,12 +124,18 @@ class DensityResult(Result):
         rows["Trained"] = f"{work} in {show('train_seconds', '.1f')} s"
         if summary["kept_step"] < summary["steps"]:
             rows["Kept"] = f"update {show('kept_step', ',')}, which suited the validation rows best"
+        if summary["stopped_early"]:
+            rows["Stopped"] = (
+                "early, as it had begun to overfit. To go on, set early_stopping=false"
+            )
         if summary["test_rows"]:
             figure = (
                 f"{show('test_log_likelihood', '.3f')} ± {show('test_log_likelihood_se', '.3f')}"
             )
             rows["Test"] = f"log-likelihood {figure} nats a row, on {show('test_rows', ',')} rows"
             rows["Baseline"] = f"{show('baseline_log_likelihood', '.3f')} ({summary['baseline']})"
+            if summary["baseline_log_likelihood"] > summary["test_log_likelihood"]:
+                rows["Baseline"] += ", which the model has not beaten"
         if "bits_per_dim" in summary:
             figure = f"{show('bits_per_dim', '.3f')} ± {show('bits_per_dim_se', '.3f')}"
             rows["Bits/dim"] = f"{figure} (baseline {show('baseline_bits_per_dim', '.3f')})"

@@ -26,6 +26,12 @@ def _describe_data(data: Any) -> Any:
     return data if data is None or isinstance(data, int | float) else NOT_SAVED
 
 
+def _model(ours: tuple[str, ...], other: str, given: Any) -> Any:
+    if given in (*LIKELIHOODS, *ENERGIES) and given not in ours:
+        raise InputError(f"{given!r} is a model of the workflow {other}.")
+    return named_or_code((None, *ours), given)
+
+
 Data = Annotated[Any, PlainSerializer(_describe_data)]
 
 
@@ -90,7 +96,7 @@ class FromData(Workflow):
 class Likelihood(FromData):
     """Learn a normalised density by maximum likelihood."""
 
-    model: Annotated[Any, PlainValidator(partial(named_or_code, (None, *LIKELIHOODS))), BY_NAME] = (
+    model: Annotated[Any, PlainValidator(partial(_model, LIKELIHOODS, "contrastive")), BY_NAME] = (
         None
     )
     """`realnvp`, `nice`, `made`, or your own module or its factory. By default `made` for binary
@@ -104,7 +110,7 @@ class Likelihood(FromData):
 class ContrastiveDivergence(FromData):
     """Learn p(x) ∝ exp f(x), against samples from chains that run on the actors."""
 
-    model: Annotated[Any, PlainValidator(partial(named_or_code, (None, *ENERGIES))), BY_NAME] = None
+    model: Annotated[Any, PlainValidator(partial(_model, ENERGIES, "likelihood")), BY_NAME] = None
     """`rbm`, `mlp`, `conv`, or your own module or its factory. By default `rbm` for binary data,
     `conv` for other images, and else `mlp`."""
     kernel: Literal["mala", "ula", "hmc", "rwmh", "block_gibbs", "gwg", "gibbs"] | None = None
