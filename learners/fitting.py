@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -65,6 +66,9 @@ class Fitting:
     def restore(self, state: dict[str, Any]) -> None:
         self.descent.restore(state)
         self.watch.restore(state["kept"], self.descent.step)
+        # Shuffle anew, or each resume would begin with the same rows.
+        seed = [self.descent.step, int(self.feed.rng.integers(2**63))]
+        self.feed.rng = np.random.Generator(np.random.SFC64(seed))
 
     def _compile_if_due(self, batch: Tensor) -> float:
         """Returns the seconds that it took."""

@@ -234,6 +234,23 @@ def test_every_copy_of_a_users_module_has_the_same_random_constants(train):
     )
 
 
+def test_each_resume_begins_with_other_rows(train):
+    seen = []
+
+    class Noting(Wide):
+        def log_prob(self, x):
+            seen.extend(x[:1, 0].tolist() if self.training else [])
+            return self().log_prob(x)
+
+        def sample(self, n):
+            return self().sample([n])
+
+    train(workflow := Likelihood(data=banana(500)[0], model=Noting), steps=1)
+    for steps in (2, 3):
+        resume("run", workflow, steps=steps, quiet=True)
+    assert len(set(seen)) == 3
+
+
 def test_a_resume_takes_a_new_weight_decay(train):
     train(Likelihood(data=bits(500), weight_decay=0, **SMALL), steps=50)
     workflow = Likelihood(data=bits(500), weight_decay=50, lr=0.01, early_stopping=False, **SMALL)

@@ -53,10 +53,8 @@ class DataSupervisor:
 
     def __init__(self, workflow: FromData, options: Options) -> None:
         data = workflow.read()
-        schema, design = (
-            data.schema,
-            Design.choose(workflow, data.schema, len(data.train), options.seed),
-        )
+        schema = data.schema
+        design = Design.choose(workflow, schema, len(data.train), options.seed)
         fitted = some_rows(data.train, int(np.clip(SCALING_VALUES // schema.dim, *SCALING_ROWS)))
         self._rows = dequantised(schema, fitted, np.random.default_rng(0))
         scaling = Scaling(schema, workflow.scale)
