@@ -32,7 +32,8 @@ PEER_WAYS = [{"threads": t, "compile": c} for c, t in product((False, True), (1,
 def flow_speed() -> None:
     """RealNVP on 10 columns: 10 couplings of 2×128, batch 256, Adam at 0.001, for 6 s."""
     rng = np.random.default_rng(0)
-    rows = np.sinh(rng.normal(size=(200_000, 10)) @ rng.normal(0, 0.3, (10, 10))).astype("f4")
+    z = rng.normal(size=(200_000, 10))  # light tails, which normflows' unbounded scales need
+    rows = (0.6 * z + np.sin(z @ rng.normal(0, 0.3, (10, 10)))).astype("f4")
     plain = {"couplings": 10, "hidden": (128, 128), "batch_size": 256, "lr": 1e-3}
     plain |= {"elementwise": False, "scale": False, "validation": 0, "test": rows[:10_000]}
     ways = [{"compile": True}, {"compile": True, "precision": "float32"}, {"compile": False}]

@@ -125,9 +125,7 @@ class DensityResult(Result):
         if summary["kept_step"] < summary["steps"]:
             rows["Kept"] = f"update {show('kept_step', ',')}, which suited the validation rows best"
         if summary["stopped_early"]:
-            rows["Stopped"] = (
-                "early, as it had begun to overfit. To go on, set early_stopping=false"
-            )
+            rows["Stopped"] = "early: validation stopped improving. early_stopping=false goes on"
         if summary["test_rows"]:
             figure = (
                 f"{show('test_log_likelihood', '.3f')} ± {show('test_log_likelihood_se', '.3f')}"
