@@ -145,7 +145,7 @@ class DensityResult(Result):
 
 
 class LikelihoodResult(DensityResult):
-    """A normalised model. Its samples are exact and independent."""
+    """A normalised model. Its samples are independent."""
 
     def encode(self, rows: Any) -> Array:
         """A flow's standard normal z for each row, as `[n, dim]`. The finest scale comes first."""
