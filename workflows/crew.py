@@ -78,7 +78,7 @@ class LocalCrew:
 def assemble(blueprint: Blueprint, options: Options) -> Iterator[Crew]:
     """The crew that the options ask for. Nothing of it outlives the block."""
     if options.actors != 0:
-        from .cluster import ray_crew
+        from .cluster.crew import ray_crew
 
         with ray_crew(blueprint, options) as crew:
             yield crew

@@ -11,8 +11,9 @@ import secrets
 import signal
 import site
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 
 INLINE_BYTES = 4 * 2**20
@@ -47,11 +48,30 @@ def usable_cpus() -> int:
 def embedded_ray() -> Iterator[None]:
     """Start the embedded Ray. `run` does so itself; wrap several runs in this to start it once."""
     import ray
-    from ray._private import ray_constants
     from ray._private.utils import get_num_cpus
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     cpus = max(1, min(usable_cpus(), int(get_num_cpus(override_docker_cpu_warning=True))))
+    with confinement() as daemons_home:
+        try:
+            with daemons_home():
+                ray.init(
+                    address="local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    _system_config={"max_direct_call_object_size": INLINE_BYTES},
+                )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def confinement() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Sets this process up for a confined Ray, and yields the context to start its daemons in."""
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
     with tempfile.TemporaryDirectory(prefix="headrace-home-") as home:
         confined = daemon_environment(Path(home))
         for_daemons = {"HOME": confined.pop("HOME")}
@@ -60,17 +80,8 @@ def embedded_ray() -> Iterator[None]:
             try:
                 ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read its variable on import
                 AuthenticationTokenLoader.instance().reset_cache()
-                with _variables(for_daemons):
-                    ray.init(
-                        address="local",
-                        num_cpus=cpus,
-                        include_dashboard=False,
-                        logging_level=logging.ERROR,
-                        _system_config={"max_direct_call_object_size": INLINE_BYTES},
-                    )
-                yield
+                yield partial(_variables, for_daemons)
             finally:
-                ray.shutdown()
                 ray_constants.ENABLE_RAY_CLUSTER = was_open
                 AuthenticationTokenLoader.instance().reset_cache()
                 if signal.getsignal(signal.SIGTERM) is not on_terminate:

@@ -15,7 +15,7 @@ import filelock
 import yaml
 
 from ..envs import InputError
-from . import archive
+from ..models import archive
 from .config import Config, code_in, read_yaml
 
 FORMAT = 1
@@ -111,7 +111,7 @@ class RunFolder:
     def checkpoint(self) -> dict[str, Any]:
         if not self.holds_run:
             raise InputError(f"{self.path} has no checkpoint: its run did not get to train.")
-        return archive.unpack(self.path / CHECKPOINT)
+        return archive.unpack((self.path / CHECKPOINT).read_bytes(), self.path / CHECKPOINT)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         self.write(SUMMARY, _json(summary, indent=2))

@@ -1,13 +1,27 @@
 """How a workflow is run: for how long, where, and how it is watched."""
 
+from typing import Annotated
+
 import torch
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, field_validator
 
 from ..actors.trainer import Budget
 from ..envs import InputError
 from ..envs.settings import Settings
 
-MAX_ACTORS = 512
+MAX_ACTORS, MAX_LEARNERS = 512, 64
+
+
+def _as_ray_names_them(given: dict[str, float]) -> dict[str, float]:
+    usual = {"cpu": "CPU", "cpus": "CPU", "gpu": "GPU", "gpus": "GPU"}
+    named = {usual.get(name.lower().removeprefix("num_"), name): n for name, n in given.items()}
+    for name, n in named.items():
+        if 0 < n < 1e-4 or (n > 1 and n % 1):
+            raise InputError(f"{name}={n:g} is neither a whole number nor from 0.0001 to 1")
+    return named
+
+
+RayResources = Annotated[dict[str, NonNegativeFloat], AfterValidator(_as_ray_names_them)]
 
 
 class Options(Settings):
@@ -23,16 +37,29 @@ class Options(Settings):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """Every random stream derives from it."""
     actors: int | None = Field(default=None, ge=0, le=MAX_ACTORS)
-    """Sampling actors; may exceed the CPUs. By default one for each CPU that the learner does not
-    need, and at most 8 unless the reward is a `Reward`. 0 runs everything in this process,
+    """Sampling actors; may exceed the CPUs. By default one for each free CPU that the learners do
+    not need, and at most 8 unless the reward is a `Reward`. 0 runs everything in this process,
     without Ray. `Likelihood` has none."""
-    learners: int = Field(default=1, ge=1, le=1)
-    """Learner actors. One is supported."""
+    learners: int = Field(default=1, ge=1, le=MAX_LEARNERS)
+    """Learners, among which each batch is divided. MCMC has one."""
     device: str = "auto"
-    """The learner's PyTorch device; `auto` takes a GPU if there is one. For MCMC it is the chains'
-    device with `actors=0`, and `auto` is the CPU."""
+    """The learners' PyTorch device; `auto` takes GPUs if enough are free. For MCMC it is the
+    chains' device, and `auto` is the CPU unless `actor_resources` has a GPU."""
+    actor_resources: RayResources = Field(default_factory=dict)
+    """What each actor reserves, such as `{CPU: 2, GPU: 0.25, docking: 1}`. By default one CPU, or
+    a share if the cluster can never have enough. Chains run on a GPU that is given here."""
+    learner_resources: RayResources = Field(default_factory=dict)
+    """The same for each learner. By default one CPU, and one GPU if its device is one."""
     address: str | None = None
     """A Ray cluster to join. By default the Ray that is already started, else an embedded one."""
+    wait_seconds: float = Field(default=1800.0, gt=0)
+    """How long to wait for a busy or growing cluster to find room for the learners and an actor."""
+    hang_seconds: float | None = Field(default=None, gt=0)
+    """An actor that takes this long over one block is replaced. By default 20 times the slowest
+    block so far and at least 2 minutes, or an hour for the first."""
+    max_restarts: int = Field(default=3, ge=0)
+    """How often one actor, the store or the learners may be replaced within 10 minutes, or with no
+    checkpoint between. One more loss ends the run."""
     evaluate_every: int | None = Field(default=None, ge=1)
     """Updates, or rounds of MCMC, between evaluations. By default, as often as 3% of the time
     allows."""

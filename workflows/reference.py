@@ -29,8 +29,8 @@ def rows(settings: type[Settings]) -> Iterator[tuple[str, str, str]]:
     for name, field in settings.model_fields.items():
         if settings.__base__ is FromData and name in FromData.model_fields:
             continue  # they have a section of their own
-        default = to_jsonable_python(field.default, fallback=repr)
-        unset = default in (None, "", []) or (name, default) == ("length", 0)
+        default = to_jsonable_python(field.get_default(call_default_factory=True), fallback=repr)
+        unset = default in (None, "", [], {}) or (name, default) == ("length", 0)
         shown = "required" if field.is_required() else "" if unset else str(default).lower()
         yield name, shown, " ".join((field.description or "").split())
 

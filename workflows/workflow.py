@@ -29,6 +29,12 @@ class Needs:
     actor_gpus: float = 0.0
     many_actors: bool = False
     """Whether the default may be as many actors as there are CPUs."""
+    elastic: bool = False
+    """Whether actors may be added to a run that has begun."""
+    chains: bool = False
+    """Whether an actor's GPU is for its sampler. If not, it is for the reward."""
+    sample_seconds: float = 0.0
+    """How long one sample may rightly take, if that is known to be long."""
     light_learner: bool = False
     """Whether the learner does so little that it needs no CPU or GPU of its own."""
     lone_learner: int = 0

@@ -11,7 +11,7 @@ from PIL import Image
 from headrace.envs import InputError
 from headrace.envs.data import read_data
 from headrace.envs.schema import Schema
-from headrace.workflows.archive import pack, unpack
+from headrace.models.archive import pack, unpack
 
 N = 200
 
@@ -88,8 +88,7 @@ def test_every_treatment_of_a_column_is_reported_and_undone(frame, tmp_path):
     dataset = whole(full)
     for words in ("text: 'label', 'day'", "empty: 'hole'", "rows: 'id'", "'c' = 7", "'a' (0.01)"):
         assert words in notes(dataset)
-    (tmp_path / "saved").write_bytes(pack(asdict(dataset.schema)))
-    schema = Schema(**unpack(tmp_path / "saved"))
+    schema = Schema(**unpack(pack(asdict(dataset.schema)), "it"))
     assert schema.labels == ["a", "b"]
     pd.testing.assert_frame_equal(schema.present(units(dataset)), frame.assign(c=7))
 

@@ -7,7 +7,7 @@ from headrace.learners import SOAP
 from headrace.learners.gradient import Descent
 from headrace.learners.tally import Tally
 from headrace.learners.target import Target
-from headrace.workflows import archive
+from headrace.models import archive
 
 
 def ill_conditioned(optimizer):
@@ -35,11 +35,10 @@ def test_soap_finds_the_weak_directions_that_adam_misses():
 
 
 @pytest.mark.parametrize("optimizer", [SOAP, torch.optim.Adam, torch.optim.SGD])
-def test_a_restored_descent_goes_on_as_if_never_stopped(tmp_path, optimizer):
+def test_a_restored_descent_goes_on_as_if_never_stopped(optimizer):
     first, second = ill_conditioned(optimizer), ill_conditioned(optimizer)
     descend(*first, 15)
-    (tmp_path / "state").write_bytes(archive.pack(first[0].state()))
-    second[0].restore(archive.unpack(tmp_path / "state"))
+    second[0].restore(archive.unpack(archive.pack(first[0].state()), "it"))
     assert descend(*second, 15) == pytest.approx(descend(*first, 15), abs=1e-5)
 
 

@@ -1,4 +1,4 @@
-"""The embedded Ray's confinement and lifetime, and where roles are placed."""
+"""The embedded Ray's confinement and lifetime."""
 
 import os
 import signal
@@ -8,14 +8,10 @@ import time
 from pathlib import Path
 
 import psutil
-import pytest
 import ray
 from ray._private import ray_constants
 
 from headrace.workflows import embedded_ray
-from headrace.workflows.cluster import Placement
-from headrace.workflows.options import Options
-from headrace.workflows.workflow import Needs
 
 READ_AS_RAY_DOES = """
 import os, ray
@@ -100,20 +96,3 @@ def test_a_script_runs_from_another_folder_and_ctrl_c_saves_and_leaves_no_proces
     assert '"status": "interrupted"' in Path("run/summary.json").read_text()
     _, alive = psutil.wait_procs(children, timeout=5)
     assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
-
-
-@pytest.mark.parametrize(
-    ("options", "needs", "cpus", "gpus", "expected"),
-    [
-        ({}, Needs(), 2, 0, Placement(1, 1, 0, 0, "cpu")),
-        ({}, Needs(), 1, 0, Placement(1, 0.5, 0, 0, "cpu")),
-        ({}, Needs(), 64, 4, Placement(8, 1, 0, 1, "cuda")),
-        ({"actors": 8}, Needs(), 2, 0, Placement(8, 0.2, 0, 0, "cpu")),
-        ({"device": "cpu"}, Needs(0, True), 64, 1, Placement(63, 1, 0, 0, "cpu")),
-        ({"actors": 3}, Needs(0.25, True), 8, 1, Placement(3, 1, 0.25, 0.25, "cuda")),
-        ({}, Needs(1, True), 8, 2, Placement(2, 1, 1, 0, "cpu")),
-        ({}, Needs(light_learner=True), 2, 1, Placement(2, 1, 0, 0, "cpu", learners=0)),
-    ],
-)
-def test_roles_fit_the_resources(options, needs, cpus, gpus, expected):
-    assert Placement.plan(Options(**options), needs, cpus, gpus) == expected

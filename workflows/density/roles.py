@@ -142,7 +142,7 @@ class LikelihoodRoles(DataRoles):
 
 class ContrastiveRoles(DataRoles):
     workflow: ContrastiveDivergence
-    needs = Needs()
+    needs = Needs(chains=True)
 
     @property
     def moves(self) -> Moves:

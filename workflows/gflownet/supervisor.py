@@ -50,7 +50,10 @@ class GFlowNetRoles:
     @property
     def needs(self) -> Needs:
         reward = self.workflow.env.scoring()[0]
-        return Needs(reward.gpus, many_actors=True) if isinstance(reward, Reward) else Needs()
+        if not isinstance(reward, Reward):
+            return Needs(elastic=True)
+        seconds = reward.timeout or 0.0
+        return Needs(reward.gpus, many_actors=True, elastic=True, sample_seconds=seconds)
 
     def sampler(self, seed: np.random.SeedSequence, device: str) -> GFlowNetSampler:
         return self.workflow.sampler(self.shape, seed, device)

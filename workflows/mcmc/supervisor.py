@@ -33,7 +33,8 @@ DEFAULT_SECONDS, ENOUGH_RHAT, ENOUGH_ESS = 300.0, 1.007, 10_000
 """With no budget a run stops at these, which put a mean's error near 1% of its deviation."""
 SHORTEST_LIMIT = 2048
 """Trials in warm-up grow to the run's own steps, or to this if those are fewer."""
-NEEDS = Needs(light_learner=True)
+NEEDS = Needs(chains=True, light_learner=True, sample_seconds=900.0)
+"""A sample is a round, which may have to compile first."""
 LOOPED = "The target is called once for each chain, which is slow: vmap cannot batch {}"
 
 DISPLAY = Display(

@@ -1,7 +1,6 @@
-"""Nested dicts of arrays and plain values, as one safetensors file. Nothing is pickled."""
+"""Nested dicts of arrays and plain values, as safetensors. Nothing is pickled."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,14 +28,14 @@ def pack(tree: dict[str, Any]) -> bytes:
     return safetensors.numpy.save(arrays)
 
 
-def unpack(path: Path) -> dict[str, Any]:
-    """The inverse of `pack`."""
+def unpack(data: bytes, source: object) -> dict[str, Any]:
+    """The inverse of `pack`. An error names the source."""
     try:
-        arrays = safetensors.numpy.load(path.read_bytes())
+        arrays = safetensors.numpy.load(data)
         tree: dict[str, Any] = json.loads(
             arrays["tree.json"].tobytes(),
             object_hook=lambda d: arrays[d["array"]].copy() if d.keys() == {"array"} else d,
         )
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        raise InputError(f"{source} is damaged: {error}") from None
     return tree

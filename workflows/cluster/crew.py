@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,15 +12,16 @@ from typing import Any
 import ray
 import torch
 
-from ..actors.pace import Pace
-from ..actors.peer import Peer, Pending
-from ..actors.trainer import Budget
-from ..envs import HeadraceError, InputError
-from .crew import Blueprint, local_device
-from .embedded import REAL_HOME, embedded_ray, usable_cpus
-from .options import MAX_ACTORS, Options
-from .shipping import Parcel
-from .workflow import Needs
+from ...actors.pace import Pace
+from ...actors.peer import Peer, Pending
+from ...actors.trainer import Budget
+from ...envs import HeadraceError, InputError
+from ..crew import Blueprint, local_device
+from ..embedded import REAL_HOME, embedded_ray
+from ..options import Options
+from ..shipping import Parcel
+from .capacity import Capacity
+from .placement import Placement
 
 DEFAULT_MAX_ACTORS = 8
 PLACEMENT_SECONDS = 60
@@ -61,70 +61,19 @@ class RayPeer:
         return partial(_result, self.handle.call.remote(method, *args), self.watched)
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The resources of each role. Roles share CPUs when there are more of them than CPUs."""
-
-    actors: int
-    cpus: float
-    actor_gpus: float
-    learner_gpus: float
-    device: str
-    learners: int = 1
-    """Those that take a share of the CPUs."""
-
-    @classmethod
-    def plan(
-        cls, options: Options, needs: Needs, cpus: float, gpus: float, node_cpus: float = math.inf
-    ) -> "Placement":
-        """For a cluster with these totals, whose largest node has `node_cpus`."""
-        if options.device.startswith("cuda:") and options.device != "cuda:0":
-            raise InputError(
-                "Ray picks the GPU: use device=cuda, and CUDA_VISIBLE_DEVICES to steer."
-            )
-        if needs.light_learner and options.device not in ("auto", "cpu"):
-            raise InputError(
-                f"On Ray, chains run on CPUs. For device={options.device}, set actors=0."
-            )
-        actor_gpus, actors, learners = needs.actor_gpus, options.actors, 1 - needs.light_learner
-        if needs.lone_learner:
-            actors = 0
-        elif actors is None:
-            limit = MAX_ACTORS if needs.many_actors else DEFAULT_MAX_ACTORS
-            limit = min(limit, int(gpus // actor_gpus)) if actor_gpus else limit
-            actors = max(1, min(int(cpus) - learners, limit))
-        spare, wants_gpu = gpus - actors * actor_gpus, options.device.startswith("cuda")
-        if spare < -1e-9 or (wants_gpu and spare < 1e-3):
-            raise InputError(
-                f"{actors} actor(s) with {actor_gpus:g} GPUs each and a learner with "
-                f"device={options.device} need more than the {gpus:g} GPU(s) that Ray has."
-            )
-        on_gpu = wants_gpu or (options.device == "auto" and spare >= 1e-3 and learners > 0)
-        device = "cuda" if on_gpu else "cpu" if options.device == "auto" else options.device
-        # Round down to a share that packs into whole CPUs, and so onto nodes of any size.
-        share: float = 1 / math.ceil((actors + learners) / cpus) if cpus else 0.0
-        if needs.lone_learner and not on_gpu:
-            share = max(share, min(needs.lone_learner, int(min(cpus, node_cpus))))
-        return cls(
-            actors,
-            math.floor(share * 10_000) / 10_000,
-            actor_gpus,
-            min(spare, 1) * on_gpu,
-            device,
-            learners,
-        )
-
-
 class RayCrew:
     def __init__(self, parcel: Parcel, placement: Placement, cleanup: ExitStack) -> None:
         self._parcel, self._cleanup, self._placement = parcel, cleanup, placement
         self._hosts: list[tuple[Any, tuple[Any, ...]]] = []
         self._running: list[Any] = []
-        self.device, cpus = placement.device, placement.cpus
-        resources = {"num_cpus": cpus * placement.learners, "num_gpus": placement.learner_gpus}
+        self.device, cpus = placement.device, placement.actor["CPU"]
+        resources = {
+            "num_cpus": placement.learner["CPU"],
+            "num_gpus": placement.learner.get("GPU", 0),
+        }
         self.trainer: Peer = self._spawn("learner", ("trainer", self.device), **resources)
         self.actors: list[Peer] = [
-            self._spawn(f"actor {i}", ("actor", i), num_cpus=cpus, num_gpus=placement.actor_gpus)
+            self._spawn(f"actor {i}", ("actor", i), num_cpus=cpus, num_gpus=placement.actor["GPU"])
             for i in range(placement.actors)
         ]
         self.store: Peer = self._spawn(
@@ -172,11 +121,9 @@ def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
             cleanup.callback(ray.shutdown)
         else:
             local_device(options.device, needs)  # refuse what cannot work before Ray starts
-            plan(usable_cpus(), torch.cuda.device_count())
+            plan(Capacity.embedded())
             cleanup.enter_context(embedded_ray())
-        resources = ray.cluster_resources()
-        largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
-        placement = plan(resources.get("CPU", 0), resources.get("GPU", 0), largest)
+        placement = plan(Capacity.of_cluster())
         yield RayCrew(parcel, placement, cleanup)
 
 

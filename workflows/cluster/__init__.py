@@ -1,0 +1,1 @@
+"""A run on Ray: where its roles go, and how lost ones are replaced."""
