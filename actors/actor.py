@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..models import Block
+from .orders import Badge, Order, Receipt
 from .peer import Peer, Pending
-from .store import Order, Receipt
 
 QUICK_SECONDS = 0.125
 """A block that takes less than this is doubled."""
@@ -28,14 +28,15 @@ class Sampler(Protocol):
 class Actor:
     """Fills a store's orders."""
 
-    def __init__(self, sampler: Sampler) -> None:
-        self.sampler = sampler
-        self._version, self._wanted, self._best_rate, self._waited = -1, 1, 0.0, 0.0
+    def __init__(self, sampler: Sampler, badge: Badge) -> None:
+        self.sampler, self._badge = sampler, badge
+        self._wanted, self._best_rate, self._waited = 1, 0.0, 0.0
         self._next: Pending | None = None
         self._sent: Pending | None = None
 
     def run(self, store: Peer) -> None:
         """Work until the store closes."""
+        self._next = self._sent = None
         while self.work(store):
             pass
 
@@ -50,13 +51,12 @@ class Actor:
             return order is not None
         if order.weights is not None:
             self.sampler.load(order.weights)
-            self._version = order.version
         if order.hurried:
             self._next = self._request(store)
         block, failures = self.sampler.sample(order.size)
         self._adapt(order.size, time.perf_counter() - began)
-        block = block.with_items(version=np.full(len(block), self._version))
-        sent = store.submit("put", block, Receipt(order.size, self._waited, failures))
+        block = block.with_items(version=np.full(len(block), order.version))
+        sent = store.submit("put", block, Receipt(order.serial, self._waited, failures))
         due, self._sent = (self._sent, sent) if order.hurried else (sent, None)
         if due:
             due()
@@ -68,7 +68,7 @@ class Actor:
         return getattr(self.sampler, method)(*args)
 
     def _request(self, store: Peer) -> Pending:
-        return store.submit("order", self._wanted, self._version)
+        return store.submit("order", self._badge, self._wanted)
 
     def _adapt(self, size: int, seconds: float) -> None:
         """Grow the block that this actor asks for."""

@@ -17,7 +17,8 @@ from .walker import FIRST_STEP, Walker
 
 @dataclass
 class NegativeSampler:
-    """Its chains start at rows of the data, and again when the learner has rolled back."""
+    """Its chains start at rows of the data or where they were saved, and at rows again
+    when the learner has rolled back."""
 
     walker: Walker
     feed: Feed
@@ -28,12 +29,19 @@ class NegativeSampler:
         self._chains: Tensor | None = None
         self._restarts = 0
 
-    def prepare(self, chains: int) -> str | None:
-        """Take on this many chains, and compile their moves. Returns why that failed, if it did."""
+    def prepare(self, chains: int, saved: dict[str, Any] | None) -> None:
+        """Take on this many chains, where the saved ones stood, and compile their moves."""
         self._count = chains
         if self.walker.moves.compile:
             self.sample(chains)
         self._restart()
+        if saved:
+            self._restarts = saved["restarts"]
+            self._chains = torch.tensor(saved["x"], dtype=torch.float32, device=self.feed.device)
+            self.walker.step_size = self.walker.moves.step_size or saved["step_size"] or FIRST_STEP
+
+    def obstacle(self) -> str | None:
+        """Why compiling failed, if it did."""
         return self.walker.compiler.obstacle
 
     def load(self, weights: dict[str, Any]) -> None:

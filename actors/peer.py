@@ -5,8 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from ..envs import HeadraceError
+
 Pending = Callable[[], Any]
 """Waits for a call's result. Call it once."""
+
+
+class Lost(HeadraceError):
+    """A role's process is gone."""
+
+    def __init__(self, role: str, why: str) -> None:
+        super().__init__(role, why)
+        self.role, self.why = role, why
+
+    def __str__(self) -> str:
+        return f"Lost {self.role}: {self.why}"
 
 
 class Peer(Protocol):

@@ -1,40 +1,21 @@
 """The meeting point: samples pass one way and weights the other."""
 
 import threading
+import time
 from collections import Counter
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..models import Block
+from .orders import Badge, Ledger, Order, Receipt
 from .pace import Pace
 from .replay import ReplayBuffer
 
 WAIT_SECONDS = 0.2
 LISTED_FAILURES = 1000
-
-
-@dataclass(frozen=True)
-class Order:
-    """Asks an actor for `size` samples, which may be none for now."""
-
-    size: int
-    version: int
-    weights: Any
-    """Or the job that was dealt. `None` if the actor has this version already."""
-    hurried: bool = False
-    """Whether to ask for the next order before starting on this one."""
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """What filling an order took."""
-
-    ordered: int
-    waited_seconds: float = 0.0
-    failures: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Store:
@@ -52,14 +33,27 @@ class Store:
         self._weights: Any = None
         self._counts: Counter[str] = Counter(scored=0, dropped=0, failed=0)
         self._failures: list[dict[str, Any]] = []
-        self._queued = self._ordered = 0
-        self._credit = self._waited = 0.0
+        self._ledger, self._queued, self._credit = Ledger(), 0, 0.0
+        self._has: dict[Badge, int] = {}
+        """The actors at work, and the version of their weights."""
+        self._undealt: list[int] = []
 
-    def open(self, pace: Pace, step: int) -> None:
-        """Begin serving a learner that has made `step` updates."""
-        self._pace, self._version, self._delivery = pace, step, pace.batch_size
-        self._delivered = step * pace.batch_size
-        self._patience = WAIT_SECONDS if pace.actors else 0.0
+    def open(self, pace: Pace) -> None:
+        """Begin serving a learner. It may have gone back to a checkpoint since the last opening.
+
+        Samples from before are then void, unless they were costly enough to replay.
+        """
+        with self._changed:
+            self._pace, self._delivery, self._closed = pace, pace.batch_size, False
+            self._patience = WAIT_SECONDS if pace.actors else 0.0
+            self._weights, self._version, self._delivered = None, -1, 0
+            self._has = dict.fromkeys(self._has, -1)
+            self._waited, self._cpu_seconds = 0.0, time.process_time()
+            self._ledger.filled.clear()
+            if not pace.replay:
+                self._ledger.void_all()
+                self._queue, self._queued, self._credit = [], 0, 0.0
+            self._count_actors()
 
     def close(self) -> None:
         """Send the actors home."""
@@ -67,29 +61,34 @@ class Store:
             self._closed = True
             self._changed.notify_all()
 
-    def order(self, wanted: int, have: int) -> Order | None:
-        """For an actor with weights of version `have`: its next job, or `None` once closed."""
+    def order(self, actor: Badge, wanted: int) -> Order | None:
+        """An actor's next job, or `None` once closed."""
         with self._changed:
+            if actor not in self._has and not self._ledger.is_gone(actor):
+                self._has[actor] = -1
+                self._count_actors()
             self._changed.wait_for(lambda: self._closed or self._room_for(wanted), self._patience)
-            if self._closed:
+            if self._closed or actor not in self._has:
                 return None
-            size = self._room_for(wanted)
-            turn = self._queued + self._ordered
-            self._ordered += size
-            if size and self._pace.dealt:
-                return Order(size, self._version, self._weights[turn])
-            news = size and have != self._version
+            if not (size := self._room_for(wanted)):
+                return Order(0)
+            turn = self._undealt.pop(0) if self._pace.dealt else None
+            serial = self._ledger.enter(actor, size, turn)
+            if turn is not None:
+                return Order(size, serial, self._version, self._weights[turn])
+            news, self._has[actor] = self._has[actor] != self._version, self._version
             hurried = self._pace.tight and self._pace.actors > 0
-            return Order(size, self._version, self._weights if news else None, hurried)
+            return Order(size, serial, self._version, self._weights if news else None, hurried)
 
     def put(self, block: Block, receipt: Receipt) -> None:
         """Accept the samples of an order, stamped with the `version` that made them."""
         if not self._pace.dealt:  # an array from Ray pins shared memory for as long as it lives
             block = deepcopy(block)
         with self._changed:
-            self._ordered -= receipt.ordered
-            self._waited += receipt.waited_seconds
-            self._counts.update(scored=receipt.ordered)
+            if not (ordered := self._ledger.settle(receipt.serial)):
+                return
+            self._waited += receipt.waited_seconds / max(len(self._has), 1)
+            self._counts.update(scored=ordered)
             self._note_failures(receipt.failures)
             if not self._pace.replay:
                 block = self._without_stale(block)
@@ -100,13 +99,28 @@ class Store:
             self._credit += (1 + self._pace.replay) * len(block)
             self._changed.notify_all()
 
+    def roll_call(self, lives: list[int]) -> None:
+        """Actors from before these lives are gone, and their orders go to others."""
+        with self._changed:
+            self._undealt += self._ledger.strike_off(lives)
+            self._has = {a: had for a, had in self._has.items() if not self._ledger.is_gone(a)}
+            self._count_actors()
+            self._changed.notify_all()
+
+    def overdue(self, limit: float | None, sample_seconds: float) -> dict[Badge, float]:
+        with self._changed:
+            return self._ledger.overdue(limit, sample_seconds)
+
     def take(self, version: int, weights: Any, update_seconds: float) -> Block | None:
         """For the learner: publish any new weights, and get whole batches, if there are any.
 
         The block's `fresh` item tells new samples from replayed ones.
         """
         with self._changed:
+            if self._weights is None:
+                self._delivered = version * self._pace.batch_size
             if weights is not None and version >= self._version:
+                self._undealt = list(range(len(weights))) if self._pace.dealt else []
                 self._version, self._weights = version, deepcopy(weights)
             self._delivery = self._pace.delivery(version, update_seconds)
             self._changed.notify_all()
@@ -126,12 +140,17 @@ class Store:
             )
             return Block.join(parts).with_items(fresh=fresh).select(self._rng.permutation(size))
 
-    def status(self) -> dict[str, float]:
-        """Counters since the run began, how full the queue is, and how long an actor has waited."""
+    def status(self) -> dict[str, Any]:
+        """Counters since the run began; and since it opened, seconds and each actor's samples."""
         with self._changed:
-            fill = min(1.0, self._queued / self._pace.window(self._delivery))
-            waited = self._waited / max(self._pace.actors, 1)
-            return {**self._counts, "store_fill": fill, "waited_seconds": waited}
+            return {
+                **self._counts,
+                "store_fill": min(1.0, self._queued / self._pace.window(self._delivery)),
+                "store_busy": (time.process_time() - self._cpu_seconds) * bool(self._pace.actors),
+                "actors_waiting": self._waited,
+                "actors_working": len(self._has),
+                "filled": dict(self._ledger.filled),
+            }
 
     def state(self) -> dict[str, Any]:
         """Everything that a resumed run needs."""
@@ -147,6 +166,11 @@ class Store:
         if "replay" in state:
             self._remember(Block(**state["replay"]))
 
+    def _count_actors(self) -> None:
+        """Where no actor has a fixed share, the queue is sized for those that are there."""
+        if self._pace.actors and not self._pace.tight:
+            self._pace = replace(self._pace, actors=max(len(self._has), 1))
+
     def _note_failures(self, failures: list[dict[str, Any]]) -> None:
         self._counts.update(failed=len(failures))
         self._failures += failures[: LISTED_FAILURES - len(self._failures)]
@@ -161,7 +185,7 @@ class Store:
         return (
             self._pace.window(self._delivery)
             - self._queued
-            - self._ordered
+            - self._ledger.awaited
             - (0 if self._pace.replay else unlearned)
         )
 
@@ -170,7 +194,7 @@ class Store:
         if self._weights is None:
             return 0
         size, room = self._pace.block(self._delivery, wanted), max(self._room(), 0)
-        if room >= size or self._queued + self._ordered < self._delivery:
+        if room >= size or self._queued + self._ledger.awaited < self._delivery:
             return min(size, room)
         return 0
 
@@ -181,7 +205,7 @@ class Store:
 
     def _worth_answering(self) -> bool:
         """Whether half a delivery is ready, or nothing more can arrive before newer weights do."""
-        stalled = self._closed or (not self._ordered and self._room() <= 0)
+        stalled = self._closed or (not self._ledger.awaited and self._room() <= 0)
         return stalled or 2 * self._ready() >= self._delivery
 
     def _without_stale(self, block: Block) -> Block:

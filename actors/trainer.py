@@ -4,7 +4,8 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ..models import Block
 from ..models.block import Credit
 from .pace import Pace
-from .peer import Peer, Pending
+from .peer import Lost, Peer, Pending
 
 
 class Learner(Protocol):
@@ -89,16 +90,27 @@ class Trainer:
         self.learner, self.progress = learner, Progress()
         self._batches: deque[tuple[Any, list[int]]] = deque()
         self._next: Pending | None = None
-        self._published, self._update_seconds, self._waited = -1, 0.0, 0.0
-        self._stopped = False
+        self._update_seconds, self._updated_at, self._stopped = 0.0, 0.0, False
 
     def start(
         self, store: Peer, pace: Pace, budget: Budget, idle: Callable[[], object] | None = None
-    ) -> None:
-        """Start the clock. In one process, `idle` lets the actor work when the store is empty."""
+    ) -> Progress:
+        """Start the clock, from the last update: time lost to a failure is not charged.
+
+        In one process, `idle` lets the actor work when the store is empty.
+        """
         self._store, self._pace, self._budget, self._idle = store, pace, budget, idle
-        self._clock = self.progress.train_seconds
+        self._published, self._waited = -1, 0.0
+        self._clock = self.progress.train_seconds = self._updated_at
         self._origin = time.perf_counter() - self._clock
+        return replace(self.progress)
+
+    def halt(self) -> None:
+        """Leave no request with the store, which is about to open again."""
+        pending, self._next = self._next, None
+        if pending:
+            with suppress(Lost):
+                pending()
 
     def advance(self, seconds: float, pause_every: int | None) -> Report:
         """Train for this long, or to the next multiple of `pause_every` or the budget's end."""
@@ -124,13 +136,15 @@ class Trainer:
             self._clock = time.perf_counter() - self._origin
             if updating or not self._pace.dealt:  # a round under way may be compiling
                 progress.train_seconds = self._clock
-            if updating and pause_every and progress.updates % pause_every == 0:
-                break
+            if updating:
+                self._updated_at = self._clock
+                if pause_every and progress.updates % pause_every == 0:
+                    break
         metrics = self.learner.metrics()
         if (fresh := progress.samples - fresh_before) and self._pace.fed:
             totals, peaks = zip(*lags, strict=True)
             metrics |= {"lag": sum(totals) / fresh, "lag_max": max(peaks)}
-        return Report(Progress(**asdict(progress)), metrics, self._waited, self._spent())
+        return Report(replace(progress), metrics, self._waited, self._spent())
 
     def preview(self) -> Any:
         return self.learner.preview()
@@ -143,8 +157,9 @@ class Trainer:
         return {"progress": asdict(self.progress), "learner": self.learner.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.learner.restore(state["learner"])  # if this fails, there is no progress to save
         self.progress = Progress(**state["progress"])
-        self.learner.restore(state["learner"])
+        self._updated_at = self.progress.train_seconds
 
     def _spent(self) -> float:
         return max(self._budget.spent(self.progress), float(self._stopped))
@@ -166,8 +181,8 @@ class Trainer:
         Asking also publishes the weights, so where lag is tight it waits until they are newer.
         """
         asked = time.perf_counter()
-        block: Block | None = (self._next or self._request())()
-        self._next = None
+        pending, self._next = self._next or self._request(), None
+        block: Block | None = pending()
         if block is None and self._idle:
             self._idle()
         self._waited += time.perf_counter() - asked

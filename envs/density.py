@@ -1,5 +1,6 @@
 """The user's target, as one batched function of unconstrained vectors."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -49,6 +50,16 @@ class Density:
     def of(cls, target: Callable[[Tensor], Tensor], dim: int, **how: Any) -> "Density":
         """For a batched function or module of `[n, dim]` tensors."""
         return cls(target, Layout({"x": Param((dim,))}), **how)
+
+    def on(self, device: str) -> "Density":
+        """A module that is elsewhere is copied there. A function must follow its argument."""
+        target = self.target
+        if isinstance(target, torch.nn.Module) and any(
+            tensor.device.type != torch.device(device).type
+            for tensor in target.state_dict().values()
+        ):
+            target = copy.deepcopy(target).to(device)
+        return replace(self, target=target, device=device)
 
     def __call__(self, x: Tensor) -> Tensor:
         """log p with the constraints' Jacobian, in the type of `x`; NaN where it is undefined."""

@@ -120,7 +120,7 @@ class Adapter:
         return {
             "steps": self.totals["steps"],
             "warmup_steps": self.totals["warmup_steps"],
-            "steps_per_second": recent["moves"] / recent["seconds"],
+            "samples_per_second": recent["moves"] / recent["seconds"],
             "acceptance": recent["accepted"] / recent["moves"],
             "divergences": self.totals["diverged"],
             "nan_proposals": self.totals["nan"],

@@ -31,14 +31,12 @@ class Backprop:
         found = iter(parts)
         return Gradient(loss, [next(found) if p.requires_grad else None for p in self._parameters])
 
-    def compile(self, batch: Tensor) -> float:
-        """Try once. Returns the seconds that this call took."""
-        if self.inductor.seconds:
-            return 0.0
-        self._compiled = self.inductor.compile(
-            lambda x: self._run(x, list(self.model.parameters())), [batch]
-        )
-        return self.inductor.seconds
+    def compile(self, batch: Tensor) -> None:
+        """Try once."""
+        if not self.inductor.seconds:
+            self._compiled = self.inductor.compile(
+                lambda x: self._run(x, list(self.model.parameters())), [batch]
+            )
 
     def _run(self, batch: Tensor, parameters: list[nn.Parameter]) -> list[Tensor]:
         with torch.enable_grad(), mixed_precision(batch.device, self.mixed):

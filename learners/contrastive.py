@@ -60,26 +60,30 @@ class ContrastiveLearner(Fitting):
         self.guard.least_error = self.guard.error(self.descent.weights())
 
     def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Update]:
-        self.step_size.spent, items, schema = spent, block.items, self.feed.schema
+        items, schema = block.items, self.feed.schema
         if schema.kind == "binary":
             negatives = np.unpackbits(items["x"], axis=1, count=schema.dim)
         else:
             negatives = items["x"].copy()
-        restarts = items["restarts"].reshape(-1, batch_size).min(axis=1).tolist()
-        if min(restarts) >= len(self._causes):
+        if items["restarts"].min() >= len(self._causes):
             self._chains = {name: float(items[name].mean()) for name in ("acceptance", "step_size")}
             self._negatives = [*self._negatives[-KEPT_NEGATIVES // len(block) :], negatives]
-        data = self.feed.take(len(block))
-        samples = torch.from_numpy(negatives).to(data).view_as(data)
-        return list(map(Update, data.split(batch_size), samples.split(batch_size), restarts))
+        oldest = items["restarts"].reshape(-1, batch_size).min(axis=1)
+        return self._deal(Block.of(negatives=negatives, restarts=oldest.repeat(batch_size)), spent)
+
+    def unpack(self, share: Block, size: int, **notes: Any) -> Sequence[Update]:
+        data = super().unpack(share, size, **notes)
+        negatives = share.items["negatives"].astype(np.float32, copy=False)
+        samples = self._on_device(negatives).view(-1, *data[0].shape).unbind()
+        return list(map(Update, data, samples, share.items["restarts"][::size].tolist()))
 
     def update(self, batch: Update) -> Credit:
         if batch.restarts < len(self._causes):  # from chains that have since been discarded
+            if self.team.size > 1:  # which the other learners do not know
+                self._whole_gradient(batch)
             return Credit(0, 0, 0.0)
+        gradient, paused = self._whole_gradient(batch)
         with fast_products():
-            rows = torch.cat([batch.data, self._caught_up(batch.negatives)])
-            paused = self._compile_if_due(rows)
-            gradient = self.backprop(rows)
             sums = torch.stack([part.sum() for part in gradient.parts if part is not None])
             if math.isfinite(gap := (gradient.loss + 0 * sums.sum()).item()):
                 self.descent.apply(gradient)
@@ -116,6 +120,9 @@ class ContrastiveLearner(Fitting):
         self._causes, self.step_size.cut = state["rollbacks"], state["cut"]
         self._sound, self._negatives = state["ends"], [state["ends"]["negatives"]]
         self.guard.least_error = self.guard.error(state["average"])
+
+    def _rows(self, batch: Update) -> Tensor:
+        return torch.cat([batch.data, self._caught_up(batch.negatives)])
 
     def _look(self) -> bool:
         """Returns whether to stop, which only overfitting calls for."""
@@ -157,7 +164,9 @@ class ContrastiveLearner(Fitting):
 
     def _ends(self) -> dict[str, Any]:
         """Where the chains stand, for sampling to go on from. `_sound` is the last healthy one."""
-        negatives = np.concatenate(self._negatives)[-KEPT_NEGATIVES:]
+        negatives = np.concatenate(self._negatives)[
+            -max(KEPT_NEGATIVES, len(self._negatives[-1])) :
+        ]
         return {"negatives": negatives, "step_size": self._chains["step_size"]}
 
     def _noise(self) -> Array:

@@ -1,7 +1,7 @@
 """What the learners that fit a model to data share."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from ..envs.env import Array
+from ..models.block import Block
 from ..models.feed import Feed
+from ..models.paths import as_tensor
 from ..models.precision import fast_products
 from ..models.weights import Weights, load_weights
 from .backprop import Backprop
-from .gradient import Descent
+from .gradient import Descent, Gradient
+from .team import Team
 from .watch import Watch
 
 WARM_UP_UPDATES = 40
@@ -50,7 +53,25 @@ class Fitting:
 
     def __post_init__(self) -> None:
         self._began: tuple[float, float] | None = None
+        self.team = Team()
         self.watch.begin(self.descent.weights())
+
+    def join(self, team: Team) -> None:
+        self.team = team
+        if team.rank:
+            self.feed.rng = self.feed.rng.spawn(team.size)[team.rank]
+
+    def unpack(self, share: Block, size: int, **notes: Any) -> Sequence[Any]:
+        self._compiling, self._weight = notes["compile"], size / self.batch_size
+        return list(self._on_device(share.items["data"]).split(size))
+
+    def gradient(self, batch: Any) -> Gradient:
+        with fast_products():
+            rows = self._rows(batch)
+            if self._compiling:
+                self.backprop.compile(rows)
+            gradient = self.backprop(rows)
+        return gradient if self._weight == 1 else gradient.times(self._weight)
 
     def weights(self) -> Any:
         return self.descent.weights()
@@ -70,13 +91,27 @@ class Fitting:
         seed = [self.descent.step, int(self.feed.rng.integers(2**63))]
         self.feed.rng = np.random.Generator(np.random.SFC64(seed))
 
-    def _compile_if_due(self, batch: Tensor) -> float:
-        """Returns the seconds that it took."""
-        now, spent = time.perf_counter(), self.step_size.spent
+    def _deal(self, block: Block, spent: float) -> Sequence[Any]:
+        """With as many rows of the data."""
+        now, self.step_size.spent = time.perf_counter(), spent
         began, first = self._began = self._began or (now, spent)
         long = (now - began) * (1 - spent) > COMPILE_FOR_SECONDS * (spent - first)
         due = long and now - began > COMPILE_AFTER_SECONDS if self.compile is None else self.compile
-        return self.backprop.compile(batch) if due else 0.0
+        block = block.with_items(data=self.feed.take(len(block)).numpy())
+        return self.team.deal(self, block, self.batch_size, compile=due)
+
+    def _on_device(self, rows: Array) -> Tensor:
+        return as_tensor(rows, next(self.descent.model.parameters()).device, ahead=True)
+
+    def _rows(self, batch: Any) -> Tensor:
+        """What the loss is a function of."""
+        rows: Tensor = batch
+        return rows
+
+    def _whole_gradient(self, batch: Any) -> tuple[Gradient, float]:
+        """And the seconds spent compiling."""
+        before = self.backprop.inductor.seconds
+        return self.team.gradient(self, batch), self.backprop.inductor.seconds - before
 
 
 def judging(twin: nn.Module, score: Callable[[nn.Module], Tensor]) -> Callable[[Weights], Array]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from .graphs import Graphs
 from .objectives import Objective, log_weights
 from .tally import Tally
 from .target import Target
+from .team import Team, pooled
 
 Update = tuple[Paths, Tensor | None]
 """A batch, and which of its trajectories have a reward of 0, where that is used."""
@@ -42,30 +44,46 @@ class GFlowNetLearner:
     def __post_init__(self) -> None:
         self.tally = Tally.empty(self.env.start())
         self._graphs: Graphs[Gradient] = Graphs()
+        self.team = Team()
 
-    def batches(self, block: Block, batch_size: int, spent: float) -> list[Update]:
+    def join(self, team: Team) -> None:
+        self.team, self.recorded = team, False
+
+    def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Update]:
         """Prepare a block's updates, with this share of the budget spent."""
         true_log_r, pivot = self.env.log_target(block.items["log_score"]), self.target.pivot
         self.tally.add(final_states(block), true_log_r)
         log_r = self.target.log_rewards(true_log_r, batch_size, spent)
-        device = self.policy.device
-        paths = collate(self.env, block, log_r, batch_size, device, self.inflows, self.recorded)
-        zeros: tuple[Tensor, ...] = ()
-        if self.is_trajectory_balance and self.target.has_zeros and paths[0].backward_mask is None:
-            is_zero = ~self.target.is_positive(true_log_r)
-            zeros = as_tensor(is_zero, device).split(batch_size)
-        updates: list[Update] = list(zip_longest(paths, zeros))
-        if self.target.pivot is None or self.target.pivot != pivot:
-            self._set_offsets(paths[0])
-        elif self.is_trajectory_balance:
-            self._keep_log_z_near(updates[0])
+        block = block.with_items(log_r=log_r)
+        if self.is_trajectory_balance and self.target.has_zeros:
+            block = block.with_items(is_zero=~self.target.is_positive(true_log_r))
+        updates = self.team.deal(self, block, batch_size)
+        restarted = self.target.pivot is None or self.target.pivot != pivot
+        if restarted or self.is_trajectory_balance:
+            first = updates[0]
+            if self.team.size > 1:
+                (first,) = self.unpack(block.select(np.arange(batch_size)), batch_size)
+            (self._set_offsets if restarted else self._keep_log_z_near)(*first)
         return updates
 
-    def update(self, batch: Update) -> None:
+    def unpack(self, share: Block, size: int, **notes: Any) -> list[Update]:
+        device, log_r = self.policy.device, share.items["log_r"]
+        paths = collate(self.env, share, log_r, size, device, self.inflows, self.recorded)
+        zeros: tuple[Tensor, ...] = ()
+        if "is_zero" in share.items and paths[0].backward_mask is None:
+            zeros = as_tensor(share.items["is_zero"], device, ahead=True).split(size)
+        return list(zip_longest(paths, zeros))
+
+    def gradient(self, batch: Update) -> Gradient:
         if self.recorded:
-            self.descent.apply(self._replay(*batch))
-        else:
-            self.descent.minimise(self.objective(self._score(*batch)).mean())
+            return self._replay(*batch)
+        scored = self._score(*batch)
+        if self.team.size > 1:
+            scored = replace(scored, pooled=pooled)
+        return self.descent.gradient(self.team.part_of_mean(self.objective(scored)))
+
+    def update(self, batch: Update) -> None:
+        self.descent.apply(self.team.gradient(self, batch))
 
     def weights(self) -> Weights:
         return self.descent.weights()
@@ -114,7 +132,7 @@ class GFlowNetLearner:
         return replace(batch, log_reward=batch.log_reward - is_zero * surplus)
 
     @torch.no_grad()
-    def _set_offsets(self, paths: Paths) -> None:
+    def _set_offsets(self, paths: Paths, is_zero: Tensor | None) -> None:
         """Start log Z at its importance-sampling estimate, and the flows at a typical reward.
 
         Flows that start near log Z instead teach the policy to stop early.
@@ -125,12 +143,12 @@ class GFlowNetLearner:
         self.policy.log_flow_offset.copy_(paths.log_reward.mean())
 
     @torch.no_grad()
-    def _keep_log_z_near(self, update: Update) -> None:
+    def _keep_log_z_near(self, paths: Paths, is_zero: Tensor | None) -> None:
         """With steep rewards, log Z rises faster than gradient steps can follow.
 
         All residuals then have one sign and say nothing about the policy. This moves log Z to
         within a nat of the upper half of the log weights, and does nothing near the optimum.
         """
-        batch = self._score(*update)
+        batch = self._score(paths, is_zero)
         gap = log_weights(batch) - batch.log_z
         self.policy.log_z_offset += (gap.median() - 1).clamp(min=0) + (gap.max() + 1).clamp(max=0)

@@ -20,6 +20,9 @@ class Gradient(NamedTuple):
     loss: Tensor
     parts: list[Tensor | None]
 
+    def times(self, factor: float) -> "Gradient":
+        return Gradient(self.loss * factor, [p if p is None else p * factor for p in self.parts])
+
 
 class Descent:
     """Takes optimiser steps without waiting for the device; `weights` checks them afterwards."""

@@ -20,13 +20,12 @@ class LikelihoodLearner(Fitting):
     """Makes its own batches: that is faster than receiving them."""
 
     def batches(self, block: Block, batch_size: int, spent: float) -> Sequence[Tensor]:
-        self.step_size.spent = spent
-        return list(self.feed.take(len(block)).split(batch_size))
+        return self._deal(block, spent)
 
     def update(self, batch: Tensor) -> Credit:
+        gradient, paused = self._whole_gradient(batch)
         with fast_products():
-            paused = self._compile_if_due(batch)
-            self.descent.apply(self.backprop(batch))
+            self.descent.apply(gradient)
         step = self.descent.step
         stop = self.watch.is_due(step) and self.watch.look(step, self.preview())
         return Credit(1, self.batch_size, paused, last=stop)

@@ -57,7 +57,7 @@ def log_partition_variance(batch: Batch, penalty: Penalty = huber) -> Tensor:
     Under the squared penalty, its mean is the variance of the log weights. Returns `[B]`.
     """
     log_w = log_weights(batch)
-    return penalty(log_w.mean() - log_w)
+    return penalty(batch.mean(log_w) - log_w)
 
 
 def subtrajectory_balance(batch: Batch, penalty: Penalty = huber, decay: float = 0.5) -> Tensor:
@@ -72,7 +72,8 @@ def subtrajectory_balance(batch: Batch, penalty: Penalty = huber, decay: float =
     index = torch.arange(len(residual), device=residual.device)
     remaining = batch.offsets[1:][batch.trajectory] - index
     weight = (index[:span] < remaining[:, None]) * decay ** index[:span]
-    return (weight * penalty(stretches)).sum(dim=1) * (batch.offsets[-1] / weight.sum())
+    scale = batch.pooled(batch.offsets[-1]) / batch.pooled(weight.sum())
+    return (weight * penalty(stretches)).sum(dim=1) * scale
 
 
 def backward_agreement(batch: Batch, penalty: Penalty = huber) -> Tensor:

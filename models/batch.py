@@ -1,9 +1,15 @@
 """What an objective is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
+
+
+def _alone(part: Tensor) -> Tensor:
+    return part
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +38,16 @@ class Batch:
     log_inflow: Tensor | None = None
     """`[T]` log Σ F(p → s′) over all edges into s′. Built only for an objective that has the
     attribute `reads_inflow`, and for flow matching."""
+    pooled: Callable[[Tensor], Tensor] = _alone
+    """Sums a tensor over the learners, each of which holds a share of the batch. An objective
+    needs it only for a figure of the whole batch."""
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the whole batch, however many learners share it."""
+        if self.pooled is _alone:
+            return values.mean()
+        sums = self.pooled(torch.stack([values.sum(), values.new_full((), values.numel())]))
+        return sums[0] / sums[1]
 
     @cached_property
     def next_log_flow(self) -> Tensor:

@@ -126,11 +126,16 @@ def _cut(
     """Each array crosses to the device whole, and is cut there."""
     sizes = np.diff(cuts).tolist()
     if not padded:
-        return {name: as_tensor(array, device).split(sizes) for name, array in arrays.items()}
-    edges = as_tensor(cuts[:, None], device)
+        return {
+            name: as_tensor(array, device, ahead=True).split(sizes)
+            for name, array in arrays.items()
+        }
+    edges = as_tensor(cuts[:, None], device, ahead=True)
     within = torch.arange(_round_up(max(sizes)), device=device)
     rows = torch.minimum(edges[:-1] + within, edges[1:] - 1)
-    return {name: as_tensor(array, device)[rows].unbind() for name, array in arrays.items()}
+    return {
+        name: as_tensor(array, device, ahead=True)[rows].unbind() for name, array in arrays.items()
+    }
 
 
 def _round_up(n: int) -> int:
@@ -143,7 +148,13 @@ def final_states(block: Block) -> Array:
     return block.rows["state"].take(block.offsets[1:] - 1, axis=0)
 
 
-def as_tensor(array: Array, device: torch.device) -> Tensor:
-    """An array on the device, where integers widen to int64 and floats become float32."""
+def as_tensor(array: Array, device: torch.device, ahead: bool = False) -> Tensor:
+    """An array on the device, where integers widen to int64 and floats become float32.
+
+    If `ahead`, a GPU gets it from pinned memory, and this does not wait for the GPU's earlier work.
+    """
     dtype = {"b": torch.bool, "f": torch.float32}.get(array.dtype.kind, torch.int64)
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device).to(dtype)
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if ahead := ahead and device.type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=ahead).to(dtype)

@@ -1,9 +1,12 @@
 """Clusters of several nodes on this machine, confined as the embedded Ray is."""
 
+import os
+import signal
 import time
 from contextlib import contextmanager
 
 import ray
+from ray._private.state import state
 from ray.cluster_utils import Cluster
 
 from headrace.workflows.embedded import confinement
@@ -39,3 +42,20 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return value
+
+
+def roles(run):
+    """The live Ray actors of the run in this folder, by role: each one's `Pid` and `Address`."""
+    return {
+        entry["Name"].rpartition(": ")[2].partition(",")[0]: entry
+        for entry in state.actor_table(None, actor_state_name="ALIVE").values()
+        if entry["Name"].startswith(f"{run} (")
+    }
+
+
+def node_of(cluster, role):
+    return next(n for n in cluster.list_all_nodes() if n.node_id == role["Address"]["NodeID"])
+
+
+def kill(role):
+    os.kill(role["Pid"], signal.SIGKILL)

@@ -1,20 +1,22 @@
 """The actors, store and learner of one run, and the version of them that needs no Ray."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from ..actors.actor import Actor
+from ..actors.orders import Badge
 from ..actors.pace import Pace
 from ..actors.peer import LocalPeer, Peer
 from ..actors.store import Store
-from ..actors.trainer import Budget, Trainer
+from ..actors.trainer import Budget, Progress, Trainer
 from ..envs import InputError
-from .options import Options
+from .losses import Losses
+from .options import MAX_ACTORS, Options
 from .workflow import Needs, Roles
 
 
@@ -22,6 +24,7 @@ from .workflow import Needs, Roles
 class Blueprint:
     """All that is needed to build a role, wherever it runs."""
 
+    name: str
     roles: Roles
     seed: int
     first_step: int
@@ -30,44 +33,85 @@ class Blueprint:
         """Each role has its own random stream, and a new one after each resume."""
         return np.random.SeedSequence(self.seed, spawn_key=(self.first_step, *role))
 
-    def actor(self, index: int, device: str = "cpu") -> Actor:
-        return Actor(self.roles.sampler(self.stream(0, index), device))
-
-    def store(self) -> Store:
-        return Store(self.stream(1))
+    def actor(self, badge: Badge, device: str) -> Actor:
+        seed = self.stream(0, badge.number + badge.life * MAX_ACTORS)
+        return Actor(self.roles.sampler(seed, device), badge)
 
     def trainer(self, device: str) -> Trainer:
         return Trainer(self.roles.learner(self.seed, device))
 
 
 class Crew(Protocol):
-    actors: list[Peer]
     store: Peer
     trainer: Peer
     device: str
+    losses: Losses
+
+    @property
+    def size(self) -> int:
+        """The actors that it has or awaits; 0 in one process."""
+
+    @property
+    def actors(self) -> list[Peer]:
+        """Those that can answer now."""
+
+    def prepare_actors(self, call: Callable[[int], tuple[Any, ...]]) -> None:
+        """Each sampler, and any later one, gets the call that this gives for its number."""
+
+    def prepare_learners(self, *call: Any) -> None:
+        """The learner, and any later one, gets this call."""
 
     def ready(self) -> None:
-        """Wait until every role is built."""
+        """Wait until the run can work."""
 
-    def start(self, pace: Pace, budget: Budget) -> None:
-        """Set the actors working, and start the learner's clock."""
+    def start(
+        self, pace: Pace, budget: Budget, saved: dict[str, Any], on_wait: Callable[[], None]
+    ) -> Progress:
+        """Set everyone to work, newcomers from the checkpoint `saved`. Repeat it after `Lost`."""
+
+    def finish(self, on_wait: Callable[[], None]) -> None:
+        """Once the store has closed: keep only the actors, for the final evaluation."""
+
+    def give_up(self) -> None:
+        """Keep only what a last checkpoint needs."""
+
+    def export(self, latest: dict[str, Any]) -> None:
+        """Offer the metrics to the cluster's monitoring."""
 
 
 class LocalCrew:
     """One process. The actor works whenever the learner finds the store empty."""
 
+    size = 0
+
     def __init__(self, blueprint: Blueprint, device: str) -> None:
-        self.device = device
-        self._actors = [] if blueprint.roles.needs.lone_learner else [blueprint.actor(0, device)]
+        self.device, self.losses = device, Losses(allowed=0)
+        lone = blueprint.roles.needs.lone_learner
+        self._actors = [] if lone else [blueprint.actor(Badge(0), device)]
         self.actors: list[Peer] = [*map(LocalPeer, self._actors)]
-        self.store: Peer = LocalPeer(blueprint.store())
+        self.store: Peer = LocalPeer(Store(blueprint.stream(1)))
         self.trainer: Peer = LocalPeer(blueprint.trainer(device))
 
-    def ready(self) -> None:
+    def prepare_actors(self, call: Callable[[int], tuple[Any, ...]]) -> None:
+        self._actors[0].ask(*call(0))
+
+    def prepare_learners(self, *call: Any) -> None:
+        self.trainer.submit("ask", *call)()
+
+    def start(
+        self, pace: Pace, budget: Budget, saved: dict[str, Any], on_wait: Callable[[], None]
+    ) -> Progress:
+        if saved:
+            self.store.submit("restore", saved["store"])()
+            self.trainer.submit("restore", saved["trainer"])()
+        self.store.submit("open", pace)()
+        progress: Progress = self.trainer.submit("start", self.store, pace, budget, self._work)()
+        return progress
+
+    def _nothing(self, *given: Any, **named: Any) -> None:
         pass
 
-    def start(self, pace: Pace, budget: Budget) -> None:
-        self.trainer.submit("start", self.store, pace, budget, self._work)()
+    ready = finish = give_up = export = _nothing
 
     def _work(self) -> None:
         for actor in self._actors:
@@ -83,8 +127,8 @@ def assemble(blueprint: Blueprint, options: Options) -> Iterator[Crew]:
         with ray_crew(blueprint, options) as crew:
             yield crew
         return
-    if options.address:
-        raise InputError("actors=0 runs without Ray, so it cannot use an address.")
+    if options.address or options.learners > 1:
+        raise InputError("actors=0 runs without Ray, so it takes no address and has one learner.")
     with torch.random.fork_rng(devices=[]):  # for dropout and the like
         torch.default_generator.manual_seed(int(blueprint.stream(2).generate_state(1)[0]))
         yield LocalCrew(blueprint, local_device(options.device, blueprint.roles.needs))

@@ -39,6 +39,12 @@ def daemon_environment(home: Path) -> dict[str, str]:
     }
 
 
+def return_home() -> None:
+    """For a worker, before it runs the user's code."""
+    if REAL_HOME in os.environ:
+        os.environ["HOME"] = os.environ[REAL_HOME]
+
+
 def usable_cpus() -> int:
     """The CPUs that this process may run on. On a SLURM node, Ray would count them all."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -76,11 +82,11 @@ def confinement() -> Iterator[Callable[[], AbstractContextManager[None]]]:
         confined = daemon_environment(Path(home))
         for_daemons = {"HOME": confined.pop("HOME")}
         was_open, on_terminate = ray_constants.ENABLE_RAY_CLUSTER, signal.getsignal(signal.SIGTERM)
-        with _variables(confined):
+        with variables(confined):
             try:
                 ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read its variable on import
                 AuthenticationTokenLoader.instance().reset_cache()
-                yield partial(_variables, for_daemons)
+                yield partial(variables, for_daemons)
             finally:
                 ray_constants.ENABLE_RAY_CLUSTER = was_open
                 AuthenticationTokenLoader.instance().reset_cache()
@@ -89,7 +95,7 @@ def confinement() -> Iterator[Callable[[], AbstractContextManager[None]]]:
 
 
 @contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
+def variables(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

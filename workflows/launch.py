@@ -1,9 +1,9 @@
 """Starts a run in a folder that has been claimed, or takes it up from its checkpoint."""
 
-import sys
 import time
 
 from ..actors.trainer import Budget, Progress
+from ..envs import InputError
 from .continuity import require_same_settings
 from .crew import Blueprint, assemble
 from .folder import RunFolder
@@ -16,32 +16,35 @@ from .workflow import Supervisor, Workflow
 
 def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: Supervisor) -> None:
     began, config = time.perf_counter(), describe(workflow, options)
-    saved, progress = folder.checkpoint() if folder.holds_run else None, Progress()
+    saved, progress = folder.checkpoint() if folder.holds_run else {}, Progress()
     if saved:
         require_same_settings(workflow.fixed, folder.config(), config)
         supervisor.require_same(saved["problem"])
         progress = Progress(**saved["trainer"]["progress"])
         if _is_finished(folder, options, progress):
-            if not options.quiet:
-                print(f"{folder.path} is finished; to go on, set a larger budget.", file=sys.stderr)
+            options.say(f"{folder.path} is finished; to go on, set a larger budget.")
             return
 
-    with assemble(Blueprint(supervisor.roles, options.seed, progress.updates), options) as crew:
-        setup = supervisor.begin(crew, saved, folder.summary())
-        if saved:
-            crew.trainer.submit("restore", saved["trainer"])()
-            crew.store.submit("restore", saved["store"])()
-            progress, saved = Progress(**saved["trainer"]["progress"]), None
+    blueprint = Blueprint(str(folder.path), supervisor.roles, options.seed, progress.updates)
+    with assemble(blueprint, options) as crew:
+        setup = supervisor.begin(crew, saved or None, summary := folder.summary())
+        if setup.pace.batch_size < options.learners:
+            raise InputError(
+                f"A batch of {setup.pace.batch_size} cannot be divided among {options.learners} "
+                "learners. Raise batch_size."
+            )
+        crew.losses.continue_from(summary if saved else {})
         folder.write_config(config)
-        with monitoring(folder, supervisor.display, progress.updates, options.quiet) as monitor:
+        with monitoring(folder, supervisor.display, crew.export, options.quiet) as monitor:
             if setup.about:
                 monitor.say(setup.about)
-            used = setup.chosen | {"actors": setup.pace.actors, "device": crew.device}
+            used = setup.chosen | {"actors": crew.size, "learners": options.learners}
+            used["device"] = crew.device
             monitor.say(
                 f"Running in {folder.path}: " + ", ".join(f"{k} {v}" for k, v in used.items())
             )
             used["startup_seconds"] = time.perf_counter() - began
-            Loop(crew, supervisor, folder, monitor, options, setup, used, progress).run()
+            Loop(crew, supervisor, folder, monitor, options, setup, used, saved).run()
 
 
 def _is_finished(folder: RunFolder, options: Options, progress: Progress) -> bool:

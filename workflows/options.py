@@ -1,5 +1,6 @@
 """How a workflow is run: for how long, where, and how it is watched."""
 
+import sys
 from typing import Annotated
 
 import torch
@@ -76,6 +77,10 @@ class Options(Settings):
     def timed(self) -> bool:
         """Whether decisions may follow measured time. If not, a seed repeats exactly."""
         return self.actors != 0 or self.steps is None
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            print(text, file=sys.stderr, flush=True)
 
     def budget(self, default: Budget) -> Budget:
         return default if self.open_ended else Budget(self.steps, self.seconds)

@@ -1,6 +1,5 @@
 """What the one loop needs from each kind of workflow."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -66,10 +65,11 @@ class Setup:
 
 @dataclass(frozen=True)
 class Display:
-    groups: Mapping[str, tuple[str, ...]]
-    """The metrics that are logged, by TensorBoard's sections."""
-    line: Mapping[str, str]
-    """Those that the terminal shows, and how."""
+    """Which metrics a workflow logs, beside the throughput and the pipeline's."""
+
+    line: tuple[str, ...]
+    """The terminal shows these."""
+    others: tuple[str, ...]
     closing: str = "Evaluating the result, and estimating log Z."
 
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from headrace.actors import store as store_module
+from headrace.actors.orders import Badge, Receipt
 from headrace.actors.pace import Pace
 from headrace.actors.replay import ReplayBuffer
-from headrace.actors.store import Receipt, Store
+from headrace.actors.store import Store
 from headrace.models import Block
 
 
@@ -43,7 +44,6 @@ def opened(monkeypatch):
         store = Store(np.random.SeedSequence(0))
         store.open(
             Pace(**{"batch_size": 4, "max_lag": 8, "replay": 0, "actors": 1, "timed": True} | pace),
-            0,
         )
         store.take(0, {}, 0.0)
         return store
@@ -70,8 +70,8 @@ def test_any_interleaving_keeps_the_bounds_and_loses_nothing(opened, seed, actor
                 step += len(block) // 4
         elif order := orders.pop(who, None):
             ids = np.arange(made, made := made + order.size)
-            store.put(numbered(ids, order.version), Receipt(order.size))
-        elif (order := store.order(int(rng.integers(1, 40)), -1)).size:
+            store.put(numbered(ids, order.version), Receipt(order.serial))
+        elif (order := store.order(Badge(who), int(rng.integers(1, 40)))).size:
             orders[who] = order
     status = store.status()
     assert step > 20
@@ -84,15 +84,15 @@ def test_any_interleaving_keeps_the_bounds_and_loses_nothing(opened, seed, actor
 @pytest.mark.parametrize("replay", [0, 4])
 def test_a_full_store_stops_the_actors(opened, replay):
     store, made = opened(replay=replay), 0
-    while size := store.order(100, -1).size:
-        store.put(numbered(np.arange(made, made := made + size)), Receipt(size))
+    while (order := store.order(Badge(0), 100)).size:
+        store.put(numbered(np.arange(made, made := made + order.size)), Receipt(order.serial))
         assert made < 100
     assert made >= 4
 
 
 def test_the_store_owns_what_it_is_given(opened):
     store, block = opened(), numbered([0, 1, 2, 3])
-    store.put(block, Receipt(store.order(4, -1).size))
+    store.put(block, Receipt(store.order(Badge(0), 4).serial))
     block.rows["row"][:] = -1
     assert_whole(store.take(0, None, 0.0))
 
@@ -101,8 +101,8 @@ def test_versions_only_rise_and_known_weights_are_not_sent_again(opened):
     store = opened()
     store.take(5, {"w": np.array(5)}, 0.0)
     store.take(3, {"w": np.array(3)}, 0.0)
-    order = store.order(1, have=0)
+    order = store.order(Badge(0), 1)
     assert (order.version, order.weights["w"]) == (5, 5)
-    assert store.order(1, have=5).weights is None
+    assert store.order(Badge(0), 1).weights is None
     store.close()
-    assert store.order(1, have=5) is None
+    assert store.order(Badge(0), 1) is None

@@ -57,8 +57,8 @@ def test_a_compiled_gradient_follows_new_weights(compiles):
     flow, batch = realnvp(3, 2, [8]), torch.randn(16, 3)
     flow.scales[0][-1].s.requires_grad_(False)
     eager, compiled = (Backprop(flow, partial(negative_log_likelihood, flow), False) for _ in "ab")
-    assert compiled.compile(batch) > 0
-    assert compiled.inductor.obstacle is None
+    compiled.compile(batch)
+    assert (compiled.inductor.seconds > 0, compiled.inductor.obstacle) == (True, None)
     for parameter in flow.parameters():
         parameter.data += 0.3 * torch.randn_like(parameter)
     torch.testing.assert_close(compiled(-batch), eager(-batch), atol=1e-5, rtol=1e-4)

@@ -404,7 +404,7 @@ def test_tensorboard_and_the_folder_show_the_chains(draw):
 
     result = draw(normal, 50, params=None, dim=2)
     tags = EventAccumulator(str(result.path / "events")).Reload().Tags()
-    assert {"quality/acceptance", "quality/divergences", "throughput/steps_per_second"} <= {
+    assert {"quality/acceptance", "quality/divergences", "throughput/samples_per_second"} <= {
         *tags["scalars"]
     }
     assert {*tags["images"]} == {"quality/trace", "quality/pairs"}

@@ -44,13 +44,15 @@ class Capacity:
         """Of the Ray that this process has joined."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         until = time.monotonic() + SETTLE_SECONDS
-        while total(free := free_now(), "CPU") < total(nodes, "CPU") and time.monotonic() < until:
+        while time.monotonic() < until and total([*free_now().values()], "CPU") < total(
+            nodes, "CPU"
+        ):
             time.sleep(0.05)
         possible: list[Resources] = []
         for group in getattr(state.get_cluster_config(), "node_group_configs", ()):
             count = MOST_NODES if group.max_count < 0 else min(group.max_count, MOST_NODES)
             possible += [dict(group.resources)] * count
-        return cls(nodes, free, possible or nodes)
+        return cls(nodes, [*free_now().values()], possible or nodes)
 
     def __str__(self) -> str:
         """The nodes at their limit, for a message."""
@@ -58,8 +60,9 @@ class Capacity:
         return ", and ".join(f"{count} node(s) with {kind}" for kind, count in kinds.items())
 
 
-def free_now() -> list[Resources]:
-    return list(state.available_resources_per_node().values())
+def free_now() -> dict[str, Resources]:
+    """By the node's id."""
+    return dict(state.available_resources_per_node())
 
 
 def total(nodes: Sequence[Resources], name: str) -> float:

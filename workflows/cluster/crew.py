@@ -1,153 +1,299 @@
-"""The crew as Ray actors."""
+"""The crew as Ray actors. While the driver waits for anything, it looks after them all."""
 
-import gc
-import logging
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import ray
-import torch
 
+from ...actors.orders import FIRST_ORDER_SECONDS
 from ...actors.pace import Pace
-from ...actors.peer import Peer, Pending
-from ...actors.trainer import Budget
-from ...envs import HeadraceError, InputError
+from ...actors.peer import Lost, Peer, Pending
+from ...actors.trainer import Budget, Progress
+from ...envs import HeadraceError
+from ...learners.team import BrokenTeam
 from ..crew import Blueprint, local_device
-from ..embedded import REAL_HOME, embedded_ray
+from ..losses import Losses
 from ..options import Options
 from ..shipping import Parcel
+from . import rendezvous
 from .capacity import Capacity
+from .connection import connected, would_embed
+from .exporter import Exporter
 from .placement import Placement
+from .roster import Roster
+from .seat import RayPeer, Seat, result
 
-DEFAULT_MAX_ACTORS = 8
-PLACEMENT_SECONDS = 60
-PLACEMENT_SECONDS_EACH = 5
-
-
-class Host:
-    """The one Ray actor class. It builds a role from the blueprint and passes calls on to it."""
-
-    def __init__(self, name: str, threads: int) -> None:
-        self._name = name
-        if REAL_HOME in os.environ:
-            os.environ["HOME"] = os.environ[REAL_HOME]
-        torch.set_num_threads(threads)  # busy processes that share cores with several threads crawl
-
-    def __repr__(self) -> str:
-        return self._name
-
-    def placed(self) -> None:
-        """Returns once the cluster has found room for this actor."""
-
-    def build(self, parcel: Parcel, role: str, *args: Any) -> None:
-        self._role = getattr(parcel.open(), role)(*args)
-        gc.freeze()  # or each full collection would walk all of PyTorch, and stall the pipeline
-
-    def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._role, method)(*args)
+TICK_SECONDS, ROUND_SECONDS = 0.25, 2.0
+"""The longest that the driver sleeps; and how often it looks for hung actors and for free room."""
+STRAGGLER_SECONDS = 2.0
+"""A run starts without the actors that have found no place this long after the others are built."""
+STANDOFF_SECONDS = 15.0
+"""Two runs that each hold half of what they need would wait for ever, so they let go in turn."""
+ANSWER_SECONDS, LAST_ANSWER_SECONDS = 3600.0, 20.0
+"""For a learner or the store; and for the last save of a run that has failed."""
 
 
 @dataclass(frozen=True)
-class RayPeer:
-    handle: Any
-    watched: list[Any] = field(default_factory=list)
-    """Calls whose failure ends any wait for this peer."""
+class Attended:
+    """How the driver calls a role."""
 
-    def submit(self, method: str, *args: Any) -> Pending:
-        return partial(_result, self.handle.call.remote(method, *args), self.watched)
+    submit: Callable[..., Pending]
 
 
 class RayCrew:
-    def __init__(self, parcel: Parcel, placement: Placement, cleanup: ExitStack) -> None:
-        self._parcel, self._cleanup, self._placement = parcel, cleanup, placement
-        self._hosts: list[tuple[Any, tuple[Any, ...]]] = []
-        self._running: list[Any] = []
-        self.device, cpus = placement.device, placement.actor["CPU"]
-        resources = {
-            "num_cpus": placement.learner["CPU"],
-            "num_gpus": placement.learner.get("GPU", 0),
-        }
-        self.trainer: Peer = self._spawn("learner", ("trainer", self.device), **resources)
-        self.actors: list[Peer] = [
-            self._spawn(f"actor {i}", ("actor", i), num_cpus=cpus, num_gpus=placement.actor["GPU"])
-            for i in range(placement.actors)
-        ]
-        self.store: Peer = self._spawn(
-            "store", ("store",), num_cpus=0, max_concurrency=placement.actors + 4
+    """An actor that is lost is replaced unseen. Any graver loss raises `Lost`; `start` mends it."""
+
+    def __init__(self, roster: Roster, blueprint: Blueprint, options: Options) -> None:
+        self._roster, self._options, self._needs = roster, options, blueprint.roles.needs
+        plan, self.losses = roster.placement, Losses(options.max_restarts)
+        self.device = plan.actor_device if self._needs.light_learner else plan.device
+        self.exporter = Exporter(blueprint.name)
+        self.trainer: Peer = Attended(partial(self._submit, roster.learners[0]))
+        self.store: Peer = Attended(partial(self._submit, roster.store))
+        self._began = self._next_round = time.monotonic()
+        self._started: dict[Seat, int] = {}
+        """The life in which each seat was last given its saved state."""
+        self._phase, self._patience = "setting up", ANSWER_SECONDS
+        roster.fill(roster.seats)
+
+    @property
+    def size(self) -> int:
+        return len(self._roster.actors)
+
+    @property
+    def actors(self) -> list[Peer]:
+        self.ready()
+        return [Attended(partial(self._ask, seat)) for seat in self._roster.actors if seat.built]
+
+    def prepare_actors(self, call: Callable[[int], tuple[Any, ...]]) -> None:
+        self._roster.prepare("actor", call)
+
+    def prepare_learners(self, *call: Any) -> None:
+        self._roster.prepare("learner", lambda _: call)
+
+    def ready(self, on_wait: Callable[[], None] = lambda: None) -> None:
+        roster, began = self._roster, time.monotonic()
+        busy_at, standoff, told = began, began + STANDOFF_SECONDS * random.uniform(1, 2), False
+        while True:
+            now, actors = time.monotonic(), roster.actors
+            core = [*roster.learners, roster.store] if self._phase != "finished" else []
+            if all(s.built for s in core) and (not actors or any(s.built for s in actors)):
+                if self._started or all(seat.built for seat in actors):
+                    return
+                if any(seat.node and not seat.built for seat in actors):
+                    busy_at = now
+                elif now - busy_at > STRAGGLER_SECONDS:
+                    return
+            elif roster.placed:
+                began = busy_at = now
+            elif now - began > self._options.wait_seconds:
+                raise HeadraceError(
+                    f"After wait_seconds={self._options.wait_seconds:g}, Ray has found no room for "
+                    f"{roster.placement}. It has {Capacity.of_cluster()}, in use or on their way."
+                )
+            elif now > standoff:
+                if not told:
+                    self._options.say(f"Waiting for the cluster to place {roster.placement}.")
+                told, standoff = True, now + (now - began) * random.uniform(0.5, 1)
+                self._let_go()
+            on_wait()
+            roster.fill(core)
+            with suppress(
+                Lost
+            ):  # its seat is vacant again, and nothing has begun that it would end
+                self._tend()
+
+    def start(
+        self, pace: Pace, budget: Budget, saved: dict[str, Any], on_wait: Callable[[], None]
+    ) -> Progress:
+        roster, self._phase = self._roster, "setting up"
+        self.ready(on_wait)
+        lead, store = roster.learners[0], roster.store
+        if self._started.get(lead) != lead.life and len(roster.learners) > 1:
+            self._form_team()
+        for seat, key in ((lead, "trainer"), (store, "store")):
+            if self._started.get(seat) != seat.life and key in saved:
+                self._submit(seat, "restore", saved[key])()
+            self._started[seat] = seat.life
+        self.trainer.submit("halt")()
+        self.store.submit("open", pace)()
+        self._call_roll()
+        progress: Progress = self.trainer.submit("start", self._store_peer(), pace, budget)()
+        self._phase = "training"
+        self._set_to_work()
+        return progress
+
+    def finish(self, on_wait: Callable[[], None]) -> None:
+        roster, self._phase = self._roster, "closing"
+        deadline = time.monotonic() + FIRST_ORDER_SECONDS
+        while (busy := [s for s in roster.actors if s.duty]) and time.monotonic() < deadline:
+            on_wait()
+            self._tend()
+        roster.vacate([*busy, *roster.learners, roster.store])
+        self._phase, roster.learners = "finished", []
+
+    def give_up(self) -> None:
+        self._phase, self._patience = "failed", LAST_ANSWER_SECONDS
+        self._roster.vacate([*self._roster.actors, *self._roster.learners[1:]])
+        self._roster.vacate([s for s in self._roster.seats if self._started.get(s) != s.life])
+
+    def export(self, latest: dict[str, Any]) -> None:
+        self.exporter(latest)
+
+    def _submit(self, seat: Seat, method: Any, *args: Any) -> Pending:
+        if seat.handle is None:
+            raise Lost(seat.role, "it has not been replaced.")
+        return partial(self._wait, seat, seat.life, seat.call(method, *args), self._patience)
+
+    def _ask(self, seat: Seat, *call: Any) -> Pending:
+        """If the actor is lost, another answers. It may take as long as the run has so far."""
+        patience = max(
+            self._options.hang_seconds or FIRST_ORDER_SECONDS, time.monotonic() - self._began
         )
+        if not seat.built:
+            return self.actors[0].submit(*call)
+        life, sent = seat.life, seat.call(*call)
 
-    def ready(self) -> None:
-        placed = [host.placed.remote() for host, _ in self._hosts]
-        seconds = PLACEMENT_SECONDS + PLACEMENT_SECONDS_EACH * len(placed)
-        if waiting := ray.wait(placed, num_returns=len(placed), timeout=seconds)[1]:
-            raise HeadraceError(
-                f"After {seconds} s, Ray has found no room for {len(waiting)} of the run's "
-                f"{len(placed)} actors ({self._placement}). Ask for fewer, or free the cluster."
-            )
-        parcel = ray.put(self._parcel)
-        builds = [host.build.remote(parcel, *role) for host, role in self._hosts]
-        for build in builds:
-            _result(build, builds.copy())
+        def answer() -> Any:
+            while True:
+                try:
+                    return self._wait(seat, life, sent, patience)
+                except Lost:
+                    if seat.life != life:
+                        return self.actors[0].submit(*call)()
 
-    def start(self, pace: Pace, budget: Budget) -> None:
-        store = RayPeer(self._hosts[-1][0])
-        self._running += [host.call.remote("run", store) for host, _ in self._hosts[1:-1]]
-        self.trainer.submit("start", store, pace, budget)()
+        return answer
 
-    def _spawn(self, name: str, role: tuple[Any, ...], **resources: Any) -> RayPeer:
-        # A record of every call would grow Ray's memory for as long as the run lasts.
-        actor: Any = ray.remote(Host).options(enable_task_events=False, **resources)
-        host = actor.remote(name, max(1, int(resources["num_cpus"])))
-        self._cleanup.callback(ray.kill, host)
-        self._hosts.append((host, role))
-        return RayPeer(host, self._running)
+    def _wait(self, seat: Seat, life: int, call: Any, patience: float) -> Any:
+        deadline = time.monotonic() + patience
+        while seat.life == life and not self._tend(call) and time.monotonic() < deadline:
+            pass
+        if seat.life != life:
+            raise Lost(seat.role, "it has been replaced.")
+        with self._watching(seat):
+            if not ray.wait([call], timeout=0, fetch_local=False)[0]:
+                raise Lost(seat.role, f"it had not answered after {patience:.0f} s.")
+            return result(call, seat.role)
+
+    def _tend(self, call: Any = None) -> bool:
+        """Wait a moment for news of any seat, and act on it. Returns whether the call has ended."""
+        roster = self._roster
+        if self._phase != "failed" and roster.learners_placed:
+            roster.fill(roster.actors)
+        if self._phase in ("training", "closing") and time.monotonic() > self._next_round:
+            self._next_round = time.monotonic() + ROUND_SECONDS
+            self._make_round()
+        if self._phase == "training":
+            self._set_to_work()
+        seats = {seat.awaited: seat for seat in roster.seats if seat.awaited is not None}
+        if not (calls := [*seats, *[call] * (call is not None)]):
+            time.sleep(TICK_SECONDS)
+        for done in ray.wait(calls, timeout=TICK_SECONDS, fetch_local=False)[0]:
+            if done == call:
+                return True
+            try:
+                with self._watching(seats[done]):
+                    seats[done].take_news()
+            except Lost as lost:
+                others_work = self._phase != "training" or any(s.duty for s in roster.actors)
+                if not (lost.role.startswith("actor") and others_work):
+                    raise
+        return False
+
+    def _make_round(self) -> None:
+        roster = self._roster
+        hung = self._ask_store("overdue", self._options.hang_seconds, self._needs.sample_seconds)
+        for (index, life), seconds in hung.items():
+            if (seat := roster.actors[index]).life == life:
+                with self._watching(seat):
+                    raise Lost(
+                        seat.role,
+                        f"it hung for {seconds:.0f} s on one block, in its reward or target. If a "
+                        "block may take that long, raise hang_seconds.",
+                    )
+        if self._phase == "training":
+            roster.grow()
+
+    def _set_to_work(self) -> None:
+        for seat in self._roster.actors:
+            if seat.built and not seat.duty:
+                seat.duty = seat.call("run", self._store_peer())
+
+    @contextmanager
+    def _watching(self, seat: Seat) -> Iterator[None]:
+        """Deals with a loss that a call to this seat reveals, and raises it again."""
+        try:
+            try:
+                yield
+            except BrokenTeam as error:
+                raise Lost(seat.role, f"the learners' connection broke: {error}") from None
+        except Lost as lost:
+            if self._phase != "failed":
+                self._lose(self._roster.store if lost.role == "store" else seat, lost)
+            raise
+
+    def _lose(self, seat: Seat, lost: Lost) -> None:
+        roster = self._roster
+        gone = roster.learners if seat.kind == "learner" else [seat]
+        roster.note_dead_nodes(gone)
+        roster.vacate(gone)
+        if seat.kind != "actor" and self._phase != "finished":
+            self._phase = "setting up"
+        if seat.kind == "store":  # they will each find it gone, which is no news
+            for actor in roster.actors:
+                actor.duty = None
+        if len(gone) > 1:
+            lost = Lost("the learners", lost.why)
+        self.losses.add(lost)
+        self._options.say(f"{lost} Starting a replacement.")
+        if seat.kind == "learner":
+            roster.make_way()
+        elif seat.kind == "actor" and self._phase in ("training", "closing"):
+            self._call_roll()
+
+    def _call_roll(self) -> None:
+        self._ask_store("roll_call", [seat.life for seat in self._roster.actors])
+
+    def _ask_store(self, *call: Any) -> Any:
+        """Without looking after anyone meanwhile."""
+        with self._watching(store := self._roster.store):
+            return result(store.call(*call), store.role, ANSWER_SECONDS)
+
+    def _let_go(self) -> None:
+        """Of whatever has no state to lose, unless it is only nodes that are lacking."""
+        roster = self._roster
+        if roster.fits():
+            roster.vacate(roster.actors)
+            roster.vacate([s for s in roster.learners if not self._started])
+
+    def _form_team(self) -> None:
+        lead, *others = learners = self._roster.learners
+        meeting = self._submit(lead, rendezvous.listen)()
+        for seat in others:
+            seat.prepare(rendezvous.join, meeting, seat.index, len(learners), self.device)
+            seat.duty = seat.call(rendezvous.follow)
+        self._submit(lead, rendezvous.join, meeting, 0, len(learners), self.device)()
+
+    def _store_peer(self) -> RayPeer:
+        return RayPeer(self._roster.store.handle, "store")
 
 
 @contextmanager
 def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
-    """A crew on the caller's Ray, on the cluster at the address, or else on an embedded Ray."""
     parcel, needs = Parcel.of(blueprint), blueprint.roles.needs
-    plan = partial(Placement.plan, options, needs)
-    with ExitStack() as cleanup:
-        if ray.is_initialized():
-            if options.address not in (None, "auto", ray.get_runtime_context().gcs_address):
-                raise InputError(f"Ray is already connected, but not to {options.address}.")
-        elif address := options.address or os.environ.get("RAY_ADDRESS"):
-            _connect(address)
-            cleanup.callback(ray.shutdown)
-        else:
-            local_device(options.device, needs)  # refuse what cannot work before Ray starts
-            plan(Capacity.embedded())
-            cleanup.enter_context(embedded_ray())
-        placement = plan(Capacity.of_cluster())
-        yield RayCrew(parcel, placement, cleanup)
-
-
-def _connect(address: str) -> None:
-    try:
-        ray.init(address=address, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(f"Could not join the Ray cluster at {address}: {error}") from None
-
-
-def _result(call: Any, watched: list[Any]) -> Any:
-    """Wait for a call, but raise as soon as a watched one fails.
-
-    Nothing is watched after that, so that the run can still be saved.
-    """
-    try:
-        while watched and (done := ray.wait(list({call, *watched}))[0][0]) != call:
-            others, watched[:] = [other for other in watched if other != done], []
-            ray.get(done)
-            watched += others
-        return ray.get(call)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, HeadraceError):
-            raise error.cause from None
-        raise
-    except ray.exceptions.RayError as error:
-        raise HeadraceError(f"Ray lost one of the run's processes: {error}") from None
+    if would_embed(options.address):  # refuse what cannot work before Ray starts
+        local_device(options.device, needs)
+        Placement.plan(options, needs, Capacity.embedded())
+    with connected(options.address):
+        roster = Roster(blueprint, parcel, Placement.plan(options, needs, Capacity.of_cluster()))
+        try:
+            crew = RayCrew(roster, blueprint, options)
+            with crew.exporter:
+                yield crew
+        finally:
+            roster.vacate(roster.seats)

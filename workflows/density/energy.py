@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ...actors.actor import Actor
+from ...actors.orders import Badge
 from ...actors.pace import Pace
 from ...actors.peer import LocalPeer, Peer
 from ...learners.bridge import importance_estimate
@@ -21,7 +22,7 @@ from . import pictures
 from .roles import ContrastiveRoles
 from .sampling import ChainEnds
 from .settings import FromData
-from .supervisor import THROUGHPUT, DataSupervisor
+from .supervisor import DataSupervisor
 
 COMPILE_SECONDS, COMPILE_STEPS = 20.0, 3000
 """Budgets from which the chains are compiled."""
@@ -32,20 +33,8 @@ PATHS, LEVELS, LEVELS_PER_VARIABLE = (128, 2048), (16, 20_000), 200
 
 class EnergySupervisor(DataSupervisor):
     display = Display(
-        groups={
-            "quality": ("loss", "validation_contrast", "rollbacks"),
-            "chains": ("acceptance", "step_size"),
-            "throughput": THROUGHPUT,
-            "pipeline": ("lag", "lag_max", "store_fill", "learner_waiting", "actors_waiting"),
-            "totals": ("train_seconds", "samples", "dropped"),
-        },
-        line={
-            "step": "step {:,}",
-            "train_seconds": "{:.0f} s",
-            "samples": "{:,} samples",
-            "validation_contrast": "validation contrast {:.4f}",
-            "rollbacks": "{:.0f} rollbacks",
-        },
+        line=("step", "train_seconds", "samples", "validation_contrast", "rollbacks"),
+        others=("loss", "acceptance", "step_size", "dropped"),
     )
     roles_type = ContrastiveRoles
     advice = (
@@ -63,9 +52,10 @@ class EnergySupervisor(DataSupervisor):
         chains = pace.block(pace.delivery(2**30, 0.0), 0)  # a network is faster on all at once
         if kernel == "block_gibbs":  # but these gain more by moving often
             chains = min(chains, pace.batch_size)
-        calls = [actor.submit("ask", "prepare", chains) for actor in crew.actors]
-        self._obstacle, *_ = (call() for call in calls)
-        setup.chosen.update(kernel=kernel, k=self.roles.k, chains=chains * len(crew.actors))
+        shares = [saved and _saved_chains(saved, chains, i) for i in range(max(crew.size, 1))]
+        crew.prepare_actors(lambda i: ("prepare", chains, shares[i]))
+        self._obstacle = crew.actors[0].submit("ask", "obstacle")()
+        setup.chosen.update(kernel=kernel, k=self.roles.k, chains=chains * max(crew.size, 1))
         return setup
 
     def during(self, preview: dict[str, Any], step: int) -> dict[str, Any]:
@@ -103,8 +93,8 @@ class EnergySupervisor(DataSupervisor):
         return seconds >= COMPILE_SECONDS and steps >= COMPILE_STEPS if asked is None else asked
 
     def _pace(self, crew: Crew) -> Pace:
-        roles, actors = self.roles, 0 if self._options.actors == 0 else len(crew.actors)
-        return Pace(roles.batch_size, roles.workflow.max_lag, 0, actors, timed=False, tight=True)
+        roles = self.roles
+        return Pace(roles.batch_size, roles.workflow.max_lag, 0, crew.size, timed=False, tight=True)
 
     def _anneal(self, crew: Crew, learner: dict[str, Any], trained: int) -> dict[str, Any]:
         """AIS (Neal 2001), and its reverse from held-out rows (Burda et al. 2015)."""
@@ -117,7 +107,7 @@ class EnergySupervisor(DataSupervisor):
         peers: list[Peer] = crew.actors
         if self._options.actors != 0:  # this process would only wait
             seed = np.random.SeedSequence(self._options.seed, spawn_key=(3,))
-            peers = [LocalPeer(Actor(roles.sampler(seed, "cpu"))), *peers]
+            peers = [LocalPeer(Actor(roles.sampler(seed, "cpu"), Badge(0))), *peers]
         given = learner["kept"]["weights"], learner["ends"]["step_size"]
         shares = np.array_split(roles.held(starts)[0].flatten(1).numpy(), len(peers))
         calls = [
@@ -134,3 +124,14 @@ class EnergySupervisor(DataSupervisor):
             "log_z_paths": paths,
             "log_z_levels": levels,
         }
+
+
+def _saved_chains(checkpoint: dict[str, Any], chains: int, actor: int) -> dict[str, Any]:
+    """The newest negatives are where the chains stood. Any further chains start at earlier ones."""
+    learner = checkpoint["trainer"]["learner"]
+    ends, own = learner["ends"], np.arange(-(actor + 1) * chains, -actor * chains)
+    return {
+        "x": ends["negatives"].take(own, axis=0, mode="wrap"),
+        "step_size": ends["step_size"],
+        "restarts": len(learner["rollbacks"]),
+    }

@@ -124,7 +124,7 @@ class LikelihoodRoles(DataRoles):
             return in_chunks(model.log_prob, rows).cpu() + log_det
 
         return LikelihoodLearner(
-            self.feed(seed, device),
+            self.feed(seed),
             self.batch_size,
             Backprop(network, partial(negative_log_likelihood, network), self.mixed),
             *self._descent(network, self._lr(), device),
@@ -181,7 +181,7 @@ class ContrastiveRoles(DataRoles):
         validation, health = (judging(twin, contrast(rows, binary)) for rows in (held, own))
         loss = partial(contrastive_divergence, network)
         return ContrastiveLearner(
-            self.feed(seed, device),
+            self.feed(seed),
             self.batch_size,
             Backprop(network, loss, self.mixed),
             *self._descent(network, self._lr(), device),

@@ -29,22 +29,12 @@ SCALING_VALUES, SCALING_ROWS = 2**19, (256, 8192)
 PICTURE_SHARE = 0.01
 FAIR_TRIAL = 300
 """Updates after which a model should have matched the baseline."""
-THROUGHPUT = ("samples_per_second", "updates_per_second")
 
 
 class DataSupervisor:
     display = Display(
-        groups={
-            "quality": ("loss", "validation_log_likelihood"),
-            "throughput": THROUGHPUT,
-            "totals": ("train_seconds", "samples"),
-        },
-        line={
-            "step": "step {:,}",
-            "train_seconds": "{:.0f} s",
-            "samples": "{:,} rows",
-            "validation_log_likelihood": "validation log-likelihood {:.3f}",
-        },
+        line=("step", "train_seconds", "samples", "validation_log_likelihood"),
+        others=("loss",),
         closing="Evaluating the result.",
     )
     roles_type: ClassVar[Any] = LikelihoodRoles

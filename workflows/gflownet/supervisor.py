@@ -23,22 +23,8 @@ from .settings import GFlowNet
 DEFAULT_SECONDS, DEFAULT_SLOW_SECONDS, DEFAULT_TV = 60.0, 600.0, 0.02
 
 DISPLAY = Display(
-    groups={
-        "quality": ("loss", "tv", "log_z_learned", "mean_reward", "best_log_reward", "distinct"),
-        "throughput": ("samples_per_second", "updates_per_second", "states_per_second"),
-        "pipeline": ("lag", "lag_max", "store_fill", "learner_waiting", "actors_waiting"),
-        "totals": ("train_seconds", "samples", "replayed", "dropped", "failed", "scored"),
-    },
-    line={
-        "step": "step {:,}",
-        "train_seconds": "{:.0f} s",
-        "samples": "{:,} samples",
-        "failed": "{:,} failed",
-        "tv": "TV {:.3f}",
-        "tv_at": "(at {:.0f} s)",
-        "log_z_learned": "log Z {:.2f}",
-        "loss": "loss {:.2g}",
-    },
+    line=("step", "train_seconds", "samples", "failed", "tv", "log_z_learned", "loss"),
+    others=("mean_reward", "best_log_reward", "distinct", "replayed", "dropped", "scored"),
 )
 
 
@@ -87,10 +73,9 @@ class GFlowNetSupervisor:
         if saved:
             self.require_same(saved["problem"])
         batch_size, replay = workflow.batching(evaluator.shape, slow)
-        actors = 0 if options.actors == 0 else len(crew.actors)
         objective = workflow.model_dump(include={"objective"})["objective"]
         return Setup(
-            Pace(batch_size, workflow.max_lag, replay, actors, options.timed),
+            Pace(batch_size, workflow.max_lag, replay, crew.size, options.timed),
             options.budget(Budget(seconds=DEFAULT_SLOW_SECONDS if slow else DEFAULT_SECONDS)),
             {
                 "objective": objective or workflow.objective_kind(evaluator.shape),

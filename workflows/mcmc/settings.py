@@ -1,6 +1,5 @@
 """The MCMC workflow's settings, and the checked density that they describe."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
@@ -176,13 +175,7 @@ class MCMC(Workflow):
 
     def inspect(self, device: str) -> tuple[Density, Tensor, Tensor | None]:
         """The density as the kernel needs it, some points where it is finite, and any `init`."""
-        target = self.target
-        if isinstance(target, torch.nn.Module) and any(
-            tensor.device.type != torch.device(device).type
-            for tensor in target.state_dict().values()
-        ):
-            target = copy.deepcopy(target).to(device)
-        density = Density(target, self.layout, bool(self.params), self.is_binary, device=device)
+        density = Density(self.target, self.layout, bool(self.params), self.is_binary).on(device)
         unset = self.init is None or (isinstance(self.init, str) and self.init == NOT_SAVED)
         init = None if unset else read_init(density, self.init)
         with torch.random.fork_rng(devices=[]):

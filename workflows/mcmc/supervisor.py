@@ -38,20 +38,11 @@ NEEDS = Needs(chains=True, light_learner=True, sample_seconds=900.0)
 LOOPED = "The target is called once for each chain, which is slow: vmap cannot batch {}"
 
 DISPLAY = Display(
-    groups={
-        "quality": ("rhat_max", "ess_min", "acceptance", "divergences", "nan_proposals"),
-        "kernel": ("step_size", "calls_per_step", "temperatures", "round_trips"),
-        "throughput": ("steps_per_second", "actors_waiting"),
-        "totals": ("train_seconds", "warmup_steps", "steps", "samples"),
-    },
-    line={
-        "train_seconds": "{:.0f} s",
-        "warmup_steps": "warm-up {:,}",
-        "steps": "steps {:,}",
-        "rhat_max": "R-hat {:.3f}",
-        "ess_min": "ESS ≥ {:,.0f}",
-        "temperatures": "rungs {}",
-    },
+    line=("train_seconds", "warmup_steps", "steps", "rhat_max", "ess_min", "temperatures"),
+    others=(
+        *("acceptance", "divergences", "nan_proposals", "samples"),
+        *("step_size", "calls_per_step", "round_trips"),
+    ),
 )
 
 
@@ -61,7 +52,7 @@ class MCMCRoles:
     needs: Needs = NEEDS
 
     def sampler(self, seed: np.random.SeedSequence, device: str) -> ChainSampler:
-        return ChainSampler(self.density, seed, device)
+        return ChainSampler(self.density.on(device), seed, device)
 
     def learner(self, seed: int, device: str) -> Adapter:
         return Adapter()
@@ -103,7 +94,7 @@ class MCMCSupervisor:
     def begin(self, crew: Crew, saved: dict[str, Any] | None, summary: dict[str, Any]) -> Setup:
         workflow, options = self._workflow, self._options
         budget, earlier = options.budget(Budget(seconds=DEFAULT_SECONDS)), 0.0
-        jobs = min(len(crew.actors), workflow.chains or len(crew.actors))
+        jobs = max(1, min(crew.size, workflow.chains or crew.size))
         timed, points = options.timed or bool(options.seconds), torch.tensor(self.problem["points"])
         self._rows, lean_rows = rows_for_one(self._density, points, workflow.max_mb / jobs, timed)
         if saved:
@@ -138,10 +129,10 @@ class MCMCSupervisor:
         n = 1 if saved else max(wishes.rows, workflow.chains or 1)
         starts = find_starts(self._density, n, generator, self._init).numpy()
         arviz()  # imports it while the actors start
+        crew.prepare_learners("begin", wishes, schedule, starts)
         crew.ready()
-        crew.trainer.submit("ask", "begin", wishes, schedule, starts)()
         return Setup(
-            Pace.in_rounds(jobs, 0 if options.actors == 0 else len(crew.actors)),
+            Pace.in_rounds(jobs, crew.size),
             budget,
             {"kernel": wishes.kernel, "dim": self._density.layout.dim},
             LOOPED.format(why) if (why := self._density.why_looped) else None,
