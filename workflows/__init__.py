@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from .density.settings import ContrastiveDivergence, Likelihood
     from .embedded import embedded_ray
     from .gflownet.settings import GFlowNet
+    from .jobs.job import Job
+    from .jobs.submission import submit
     from .mcmc.settings import MCMC
     from .result import Result
 
@@ -15,12 +17,14 @@ __all__ = [
     "MCMC",
     "ContrastiveDivergence",
     "GFlowNet",
+    "Job",
     "Likelihood",
     "Result",
     "embedded_ray",
     "load",
     "resume",
     "run",
+    "submit",
 ]
 
 _MODULES = {
@@ -28,6 +32,8 @@ _MODULES = {
     "Likelihood": "density.settings",
     "ContrastiveDivergence": "density.settings",
     "MCMC": "mcmc.settings",
+    "Job": "jobs.job",
+    "submit": "jobs.submission",
     "Result": "result",
     "embedded_ray": "embedded",
 }

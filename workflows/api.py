@@ -20,7 +20,8 @@ from .kinds import describe, kind_in, kind_of, parse
 from .mcmc.result import MCMCResult
 from .mcmc.settings import MCMC
 from .options import Options
-from .workflow import Workflow
+from .result import Result
+from .workflow import Supervisor, Workflow
 
 PathLike = str | os.PathLike[str]
 
@@ -50,25 +51,39 @@ def run(
 ) -> Any:
     """Run a workflow, keep it in the folder `out`, and return it.
 
-    Without `out`, a new folder is made under `runs/`. A folder that holds a run is refused, unless
-    `resume` is set: then that run goes on, and an empty folder starts a new one.
+    `out` may be a URL, such as `s3://bucket/run`; without it, a new folder is made under `runs/`.
+    A folder that holds a run is refused, unless `resume` is set: then that run goes on, and an
+    empty folder starts a new one.
 
     `options` are `steps`, `seconds`, `seed`, `actors`, `device`, `address` and the other fields of
     `Options`. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
     """
-    from .launch import launch  # with TensorBoard, which `load` has no need of
-
-    kind = kind_of(workflow)
-    for name in options.keys() & kind.workflow.model_fields:
-        raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of run(...).")
-    checked = Options(**options)
+    kind, checked = kind_of(workflow), check_options(workflow, options)
     supervisor = kind.supervisor(workflow, checked)
     folder = RunFolder.fresh(supervisor.name) if out is None else RunFolder(out)
+    train(workflow, checked, supervisor, folder, resume)
+    return with_warning(kind.result(folder, workflow))
+
+
+def check_options(workflow: Workflow, options: dict[str, Any]) -> Options:
+    for name in options.keys() & kind_of(workflow).workflow.model_fields:
+        raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of run(...).")
+    return Options(**options)
+
+
+def train(
+    workflow: Workflow, options: Options, supervisor: Supervisor, folder: RunFolder, resume: bool
+) -> None:
+    from .launch import launch  # with TensorBoard, which `load` has no need of
+
     with folder.claimed(resume), _one_thread(supervisor.one_thread):
-        launch(workflow, checked, folder, supervisor)
-    result = kind.result(folder, workflow)
+        launch(workflow, options, folder, supervisor)
+
+
+def with_warning(result: Result) -> Result:
+    """Tells the caller's caller if the result cannot be trusted."""
     if warning := result.summary.get("warning"):
-        warnings.warn(f"{folder.path}: {warning}", ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"{result.path}: {warning}", ConvergenceWarning, stacklevel=3)
     return result
 
 
@@ -114,7 +129,7 @@ def _refuse_code(folder: RunFolder, config: Config) -> None:
     """A folder may come from anyone, so its settings must not make us import anything."""
     if code := code_in(config):
         raise InputError(
-            f"The run in {folder.path} uses your own code ({', '.join(code)}), which a run folder "
+            f"The run in {folder} uses your own code ({', '.join(code)}), which a run folder "
             "is not trusted to import. Pass the workflow again; or, if you do trust that code, add"
             f"{folder.config_option()} to the command."
         )

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TextIO
 from ..envs import InputError
 from ..envs.table import Column
 from .config import Config, code_in
-from .folder import EVENTS, RunFolder
+from .folder import EVENTS, PICTURES, RunFolder
 
 
 def require_count(n: object, what: str = "samples") -> None:
@@ -21,14 +21,15 @@ def require_count(n: object, what: str = "samples") -> None:
 class Result:
     """What `run`, `resume` and `load` return. Using it needs no Ray."""
 
-    path: Path
+    path: Path | str
+    """The run folder: a path, or a URL as text."""
     summary: dict[str, Any]
     """The contents of `summary.json`."""
     headline: ClassVar[tuple[str, ...]]
 
     def __init__(self, folder: RunFolder, workflow: Any) -> None:
-        self._folder = RunFolder(folder.path.absolute())
-        self.path, self.summary = folder.path, folder.summary()
+        self._folder, self._as_given = folder.absolute(), folder
+        self.path, self.summary = folder.place, folder.summary()
 
     def __repr__(self) -> str:
         shown = {name: self.summary.get(name) for name in self.headline}
@@ -66,7 +67,7 @@ class Result:
         def show(name: str, form: str = ".4f") -> str:
             return "unknown" if self.summary.get(name) is None else format(self.summary[name], form)
 
-        config, folder = self._folder.config(), RunFolder(self.path)
+        config, folder = self._folder.config(), self._as_given
         path, trust = shlex.quote(str(self.path)), folder.config_option()
         to_open = trust if code_in(self.settings_to_open(config) or {}) else ""
         seconds = max(2 * round(self.summary["train_seconds"]), 2)
@@ -75,10 +76,13 @@ class Result:
             f"headrace sample {path} -n 1000 -o samples.csv{to_open}",
             f"headrace {self._next_command(path)}{to_open}",
             *([] if self.summary.get("stopped_early") else [further]),
-            f"tensorboard --logdir {shlex.quote(str(self.path / EVENTS))}",
+            f"tensorboard --logdir {shlex.quote(folder.locate(EVENTS))}",
         ]
         lines = [f"{name:12} {text}" for name, text in self._figures(show).items()]
         return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])
+
+    def _pictures(self) -> str:
+        return ", ".join(map(self._as_given.locate, filter(self._folder.has, PICTURES.values())))
 
     def _figures(self, show: Callable[..., str]) -> dict[str, str]:
         raise NotImplementedError

@@ -4,6 +4,8 @@ import os
 import site
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pickle import PickleBuffer
 from types import ModuleType
@@ -30,26 +32,15 @@ class Parcel:
 
     @classmethod
     def of(cls, content: Any) -> "Parcel":
-        modules, shared = _user_modules(), []
+        shared = []
 
         def is_copied(buffer: PickleBuffer) -> bool:
             if (raw := buffer.raw()).readonly:
                 shared.append(np.frombuffer(raw, np.uint8))
             return not raw.readonly
 
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        try:
+        with by_value("the actors", "; or set actors=0"):
             pickled = cloudpickle.dumps(content, protocol=5, buffer_callback=is_copied)
-        except Exception as error:
-            raise InputError(
-                f"The workflow cannot be sent to the actors: {error}. Create what cannot be "
-                "pickled (a connection, a lock, an open file) inside the function that uses it, or "
-                "the factory of a Reward; or set actors=0."
-            ) from error
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
         import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
         return cls(pickled, shared, import_path, os.getcwd())  # noqa: PTH109
 
@@ -57,11 +48,32 @@ class Parcel:
         """Where the sender's files exist too, relative paths and late imports work as they did."""
         if os.path.isdir(self.working_folder):  # noqa: PTH112
             os.chdir(self.working_folder)
-        sys.path[:0] = [entry for entry in self.import_path if not _is_installed(entry)]
+        sys.path[:0] = [entry for entry in self.import_path if not is_installed(entry)]
         return cloudpickle.loads(self.pickled, buffers=self.shared)
 
 
-def _is_installed(path: str) -> bool:
+@contextmanager
+def by_value(receiver: str, other_remedy: str = "") -> Iterator[None]:
+    """Within this, cloudpickle takes the user's modules along instead of naming them."""
+    modules = _user_modules()
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The workflow cannot be sent to {receiver}: {error}. Create what cannot be pickled "
+            "(a connection, a lock, an open file) inside the function that uses it, or the factory "
+            f"of a Reward{other_remedy}."
+        ) from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def is_installed(path: str) -> bool:
     roots = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
     return path.startswith(roots) or "site-packages" in path or "dist-packages" in path
 
@@ -77,5 +89,5 @@ def _user_modules() -> list[ModuleType]:
         and name not in taken
         and name.partition(".")[0] not in taken
         and (file := str(vars(module).get("__file__"))).endswith(".py")
-        and not _is_installed(file)
+        and not is_installed(file)
     ]

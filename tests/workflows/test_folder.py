@@ -140,7 +140,7 @@ def test_a_failed_write_leaves_the_old_file_whole(train, monkeypatch):
         raise OSError("No space left on device")
 
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"checkpoint\.safetensors: No space.*is whole"):
         RunFolder("run").write_checkpoint({})
     torch.testing.assert_close(load("run").model.state_dict(), model.state_dict())
 
@@ -184,3 +184,14 @@ def test_a_signal_saves_before_it_stops_the_run(train, number, raised):
     summary = load("run").summary
     assert (summary["status"], summary["steps"] > 0) == ("interrupted", True)
     assert signal.getsignal(number) is handler
+
+
+def test_what_a_kill_in_mid_write_leaves_is_gone_after_a_resume(train):
+    train(GRID, steps=2)
+    whole = {*Path("run").iterdir()}
+    for name in ("checkpoint.safetensors", "summary.json", "config.yaml", "history.jsonl"):
+        Path(f"run/.{name}.partial").write_bytes(b"torn")
+    with Path("run/history.jsonl").open("a") as history:
+        history.write('{"step": 3, "lo')
+    assert resume("run", steps=4, quiet=True).history[-1]["step"] == 4
+    assert {*Path("run").iterdir()} == whole

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import results, training
+from . import jobs, results, training
 from .arguments import TAKES_SETTINGS
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command(**TAKES_SETTINGS)(training.resume)
 app.command()(results.sample)
 app.command()(results.score)
 app.command()(results.export)
+app.command(**TAKES_SETTINGS)(jobs.submit)
+app.command()(jobs.job)
 
 
 def main() -> None:

@@ -1,12 +1,17 @@
 """What several commands take."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Folder = Annotated[str, Argument(metavar="DIR", help="A run folder, or its s3:// URL.")]
+ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="A YAML file or a preset.")]
+Out = Annotated[
+    str | None,
+    Option(metavar="DIR", help="The run folder, or its s3:// URL. [default: a new one in runs/]"),
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")]
 Overrides = Annotated[
     list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings, such as seconds=20.")
 ]

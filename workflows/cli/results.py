@@ -63,7 +63,7 @@ def export(
     result.export(output)
 
 
-def _open(folder: Path, config: str | None) -> "Result":
+def _open(folder: str, config: str | None) -> "Result":
     from .. import api
     from ..kinds import parse
 
@@ -82,7 +82,7 @@ def _require_new(path: Path, force: bool) -> None:
 @contextmanager
 def _writing(path: Path | None, force: bool) -> Iterator[TextIO]:
     from ...envs import InputError
-    from ..folder import replacing
+    from ..disk import replacing
 
     if path is None:
         yield sys.stdout

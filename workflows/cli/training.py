@@ -1,24 +1,21 @@
 """`run` and `resume`."""
 
 import warnings
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import typer
-from typer import Argument, Option
 
-from .arguments import Folder, Overrides, OwnConfig
+from .arguments import ConfigFile, Folder, Out, Overrides, OwnConfig, Resume
+
+if TYPE_CHECKING:
+    from ..result import Result
 
 NOT_CONVERGED = 3
 
 
 def run(
-    config: Annotated[str, Argument(metavar="CONFIG", help="A YAML file or a preset.")],
-    overrides: Overrides = None,
-    out: Annotated[
-        Path | None, Option(help="The run folder. [default: a new one in runs/]")
-    ] = None,
-    resume: Annotated[bool, Option("--resume", help="Continue the run in --out, if any.")] = False,
+    config: ConfigFile, overrides: Overrides = None, out: Out = None, resume: Resume = False
 ) -> None:
     """Run a workflow. The exit status is 3 if its result cannot be trusted."""
     from ..config import read_config
@@ -34,14 +31,20 @@ def resume(folder: Folder, overrides: Overrides = None, config: OwnConfig = None
     _train(override(saved_settings(folder, config), overrides or []), folder, resume=True)
 
 
-def _train(config: dict[str, Any], out: Path | None, resume: bool) -> None:
-    from ...envs import ConvergenceWarning
+def _train(config: dict[str, Any], out: str | None, resume: bool) -> None:
     from .. import api
     from ..kinds import parse
 
     workflow, options = parse(config)
+    conclude(lambda: api.run(workflow, out=out, resume=resume, **options))
+
+
+def conclude(finish: Callable[[], "Result"]) -> None:
+    """Wait for a result, report it, and say by the exit status whether it can be trusted."""
+    from ...envs import ConvergenceWarning
+
     warnings.simplefilter("ignore", ConvergenceWarning)  # the report begins with it
-    result = api.run(workflow, out=out, resume=resume, **options)
+    result = finish()
     print(result.report())
     if result.summary.get("warning"):
         raise typer.Exit(NOT_CONVERGED)

@@ -18,7 +18,7 @@ from ...models.scaling import Scaled, Scaling
 from ...models.weights import load_weights
 from .. import datafiles
 from ..config import Config
-from ..folder import PICTURES, RunFolder
+from ..folder import RunFolder
 from ..result import Result, require_count
 from .design import Design
 from .sampling import ChainEnds, draw, log_density
@@ -137,8 +137,7 @@ class DensityResult(Result):
         if "bits_per_dim" in summary:
             figure = f"{show('bits_per_dim', '.3f')} ± {show('bits_per_dim_se', '.3f')}"
             rows["Bits/dim"] = f"{figure} (baseline {show('baseline_bits_per_dim', '.3f')})"
-        paths = (self.path / name for name in PICTURES.values())
-        return rows | {"Pictures": ", ".join(str(path) for path in paths if path.exists())}
+        return rows | {"Pictures": self._pictures()}
 
     def _next_command(self, path: str) -> str:
         return f"score {path} samples.csv"

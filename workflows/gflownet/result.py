@@ -16,7 +16,7 @@ from ...models import Policy
 from ...models.paths import final_states
 from ...models.weights import load_weights
 from ..config import Config
-from ..folder import PICTURES, RunFolder
+from ..folder import RunFolder
 from ..result import Result, require_count
 from .exact import stop_probabilities
 from .identity import identify, require_same_problem
@@ -119,7 +119,7 @@ class GFlowNetResult(Result):
         }
         if summary["failed"]:
             rows["Failed"] = f"{show('failed', ',')} objects, listed in summary.json"
-        return rows | {"Picture": str(self.path / PICTURES["distribution"])}
+        return rows | {"Picture": self._pictures()}
 
     def _next_command(self, path: str) -> str:
         return f"score {path} samples.csv"

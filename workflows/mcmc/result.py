@@ -18,7 +18,8 @@ from ...envs.points import is_allowed, read_points
 from ...envs.table import Column, Table
 from ...learners.draws import by_chain
 from ..config import Config
-from ..folder import PICTURES, RunFolder, replacing
+from ..disk import replacing
+from ..folder import RunFolder
 from ..result import Result
 from ..rows import as_text, write_rows
 from .diagnostics import FIGURES, standard_error
@@ -92,7 +93,7 @@ class MCMCResult(Result):
         if self._workflow is None:
             raise InputError(
                 f"Scoring needs the target of {self.path}. Pass its workflow to load(); or, if you "
-                f"trust the code that it names, add{RunFolder(self.path).config_option()}."
+                f"trust the code that it names, add{self._as_given.config_option()}."
             )
         if self.summary.get("log_z") is None:
             raise InputError(f"{self.path} has no estimate of log Z to normalise by.")
@@ -204,7 +205,7 @@ class MCMCResult(Result):
             rows["Rejected"] += f", of {show('samples', ',')} proposals"
         if "compile_error" in summary:
             rows["Uncompiled"] = summary["compile_error"]
-        rows["Pictures"] = ", ".join(str(self.path / PICTURES[name]) for name in ("trace", "pairs"))
+        rows["Pictures"] = self._pictures()
         listed = LISTED + (len(self.names) == LISTED + 1)
         rows["\n" + " " * 12] = "".join(f"{figure:>11}" for figure in FIGURES)
         for name, figures in list(summary["parameters"].items())[:listed]:
