@@ -13,7 +13,7 @@ from .config import Config, code_in, read_config, with_code_from
 from .continuity import require_same_settings
 from .density.result import EnergyResult, LikelihoodResult
 from .density.settings import ContrastiveDivergence, Likelihood
-from .folder import RunFolder
+from .folder import CONFIG, RunFolder
 from .gflownet.result import GFlowNetResult
 from .gflownet.settings import GFlowNet
 from .kinds import describe, kind_in, kind_of, parse
@@ -121,6 +121,8 @@ def saved_settings(path: PathLike, config_file: str | None = None) -> Config:
     config = folder.config()
     if config_file is None:
         _refuse_code(folder, config)
+        return config
+    if isinstance(folder.place, str) and config_file == folder.locate(CONFIG):
         return config
     return with_code_from(read_config(config_file), config)
 

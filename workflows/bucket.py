@@ -22,7 +22,12 @@ OUTAGE_SECONDS = 900.0
 """How long a run goes on while every upload fails."""
 CLOSING_SECONDS = 120.0
 """How long the last upload is tried for."""
-S3_CLIENT = {"connect_timeout": 3, "retries": {"mode": "standard", "total_max_attempts": 2}}
+S3_CLIENT = {
+    "connect_timeout": 3,
+    "read_timeout": 10,
+    "retries": {"mode": "standard", "total_max_attempts": 3},
+}
+"""A server that hangs holds a run up for half a minute, where the defaults would take several."""
 
 
 class Objects:
@@ -39,6 +44,8 @@ class Objects:
         except (ImportError, ValueError, OSError) as error:
             problem = "it needs s3fs. Run: pip install s3fs" if self._is_s3 else error
             raise InputError(f"{url} cannot be opened: {problem}") from None
+        if self._is_s3:
+            self._fs.retries = 1  # each of these is all of the client's attempts
 
     def exists(self, name: str) -> bool:
         with self._trying("read", name) as key:

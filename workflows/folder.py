@@ -99,8 +99,7 @@ class RunFolder:
 
     def config_option(self) -> str:
         """Added to a command, it trusts the code that this folder names."""
-        local = isinstance(self.place, Path)
-        return f" --config {shlex.quote(self.locate(CONFIG)) if local else 'YOUR_CONFIG.yaml'}"
+        return f" --config {shlex.quote(self.locate(CONFIG))}"
 
     def resume_command(self) -> str:
         trust = self.config_option() if code_in(self.config()) else ""

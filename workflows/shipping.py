@@ -7,6 +7,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from pickle import PickleBuffer
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,9 @@ from ray import cloudpickle
 
 from ..envs import InputError
 from ..envs.env import Array
+
+HOME = str(Path(__file__).parents[2])
+"""Holds Headrace. In a job it holds the user's files too, and may differ from node to node."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Parcel:
     shared: list[Array]
     import_path: list[str]
     working_folder: str
+    home: str
 
     @classmethod
     def of(cls, content: Any) -> "Parcel":
@@ -42,14 +47,17 @@ class Parcel:
         with by_value("the actors", "; or set actors=0"):
             pickled = cloudpickle.dumps(content, protocol=5, buffer_callback=is_copied)
         import_path = [os.path.abspath(entry) for entry in sys.path]  # noqa: PTH100
-        return cls(pickled, shared, import_path, os.getcwd())  # noqa: PTH109
+        return cls(pickled, shared, import_path, os.getcwd(), HOME)  # noqa: PTH109
 
     def open(self) -> Any:
         """Where the sender's files exist too, relative paths and late imports work as they did."""
-        if os.path.isdir(self.working_folder):  # noqa: PTH112
-            os.chdir(self.working_folder)
-        sys.path[:0] = [entry for entry in self.import_path if not is_installed(entry)]
+        if os.path.isdir(folder := self._here(self.working_folder)):  # noqa: PTH112
+            os.chdir(folder)
+        sys.path[:0] = [self._here(entry) for entry in self.import_path if not is_installed(entry)]
         return cloudpickle.loads(self.pickled, buffers=self.shared)
+
+    def _here(self, path: str) -> str:
+        return path if os.path.exists(path) else path.replace(self.home, HOME, 1)  # noqa: PTH110
 
 
 @contextmanager

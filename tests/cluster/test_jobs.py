@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from typer.testing import CliRunner
 
 import headrace.envs
 from headrace.envs import HeadraceError, HyperGrid, InputError, Sequences
-from headrace.workflows import MCMC, GFlowNet, Job, Likelihood, load, resume, submit
+from headrace.workflows import MCMC, GFlowNet, Job, Likelihood, load, resume, shipping, submit
 from headrace.workflows.cli import app
 from headrace.workflows.folder import RunFolder
 from headrace.workflows.jobs import __main__ as entry
@@ -249,6 +250,15 @@ def test_another_python_is_refused_before_anything_is_unpickled(unpacked, monkey
     monkeypatch.setattr(entry, "PYTHON", "3.99")
     with pytest.raises(SystemExit, match=r"cluster runs Python 3\.99"):
         entry.main(upload)
+
+
+def test_a_node_that_unpacked_the_job_elsewhere_works_in_its_own_copy(tmp_path, monkeypatch):
+    write({"here/files/project/motif.txt": "ABA"})
+    monkeypatch.setattr(shipping, "HOME", str(tmp_path / "here"))
+    there = str(tmp_path / "there")
+    parcel = shipping.Parcel.of(None)
+    replace(parcel, import_path=[], working_folder=f"{there}/files/project", home=there).open()
+    assert Path("motif.txt").read_text() == "ABA"
 
 
 def test_mistakes_are_refused_before_the_upload(unpacked, train):

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 from buckets import bucket
-from problems import SMALL
+from problems import SMALL, count_a
 from typer.testing import CliRunner
 
-from headrace.envs import InputError
+from headrace.envs import InputError, Sequences
 from headrace.workflows import GFlowNet, lease, load, resume
+from headrace.workflows.api import saved_settings
 from headrace.workflows.bucket import Objects
 from headrace.workflows.cli import app
 from headrace.workflows.disk import StorageError
@@ -67,6 +68,13 @@ def test_a_run_resumes_and_samples_from_a_url_and_leaves_nothing_here(train, url
     assert [row["step"] for row in load(url).history if "tv" in row] == [10, 20, 30, 40]
     assert len(CliRunner().invoke(app, ["sample", url, "-n", "3"]).stdout.splitlines()) == 4
     assert [*scratch.glob("headrace-*"), *Path().iterdir()] == []
+
+
+def test_code_that_a_url_names_runs_only_if_its_config_is_trusted(train, url):
+    train(GFlowNet(env=Sequences(alphabet="AB", length=2, reward=count_a)), steps=2, out=url)
+    with pytest.raises(InputError, match=f"not trusted.* --config {url}/config.yaml"):
+        saved_settings(url)
+    assert saved_settings(url, f"{url}/config.yaml")["env"]["reward"].endswith(":count_a")
 
 
 def test_any_fsspec_url_will_do(train):

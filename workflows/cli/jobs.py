@@ -5,7 +5,6 @@ import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from .arguments import ConfigFile, Out, Overrides, Resume
@@ -13,8 +12,6 @@ from .training import conclude
 
 if TYPE_CHECKING:
     from ..jobs.job import Job
-
-INTERRUPTED = 130
 
 Address = Annotated[
     str | None,
@@ -61,7 +58,7 @@ def submit(
     submitted = submission.submit(workflow, out=out, resume=resume, **options)
     if detach:
         print(submitted.id)
-        print(_how_to_return(submitted), file=sys.stderr)
+        print(submitted.how_to_return(), file=sys.stderr)
     else:
         _follow(submitted)
         conclude(submitted.result)
@@ -88,17 +85,9 @@ def job(
 
 
 def _follow(job: "Job") -> None:
-    try:
+    with job.outliving_interrupts():
         for line in job.follow():
             print(line, file=sys.stderr)
-    except KeyboardInterrupt:
-        print(f"\n{_how_to_return(job)}", file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
-
-
-def _how_to_return(job: "Job") -> str:
-    commands = (f"  headrace job {job.id} {a} --address {job.address}" for a in ("follow", "stop"))
-    return "\n".join(["The job goes on. To follow it, or to have it save and stop:", *commands])
 
 
 def _variable(given: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""A job's entry point, which Ray starts in the unpacked upload. It says why a job failed."""
+"""A job's entry point, which runs from the unpacked upload. It says why a job failed."""
 
 import sys
 import traceback
@@ -32,4 +32,4 @@ def _fail(kind: str, message: str) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(Path.cwd())
+    main(Path(__file__).parents[3])

@@ -46,17 +46,19 @@ class Bundle:
             raise _too_large(f"With {largest}, the job comes to {self._size() / 1e6:,.0f} MB")
 
         self.in_place: dict[str, str] = {}
+        self._listed = sorted(self.files)
         for path in data.values():
             if self._size(files := data_files(path)) > MAX_BYTES:
                 self.in_place[str(path)] = fingerprint(path)
             else:
                 self.files.update(files)
+                self._listed.append(path)
                 added.add(path)
         self.sent = sorted(map(str, opened | added | _ways_to(opened, mentions)))
 
     def about(self) -> str:
         """Names what leaves this machine, and what might be expected to but does not."""
-        files = f", with {_names(sorted(self.files))}" if self.files else ""
+        files = f", with {_names(self._listed)}" if self.files else ""
         lines = [f"Sending Headrace and the workflow{files} ({self._size() / 1e6:.1f} MB)."]
         lines += [f"{path} is too large to send, so it is read in place." for path in self.in_place]
         if self.held_back:
@@ -92,7 +94,8 @@ class Bundle:
 
 def _ways_to(files: set[Path], mentions: Mentions) -> set[Path]:
     """The project's folders and `__file__`s from which code may build the paths of these files."""
-    project, above = mentions.folders(), {folder for file in files for folder in file.parents}
+    above = {folder for file in files for folder in file.parents[:-1]}  # "/" is rarely a path
+    project = mentions.folders()
     folders = {folder for folder in above if any(map(folder.is_relative_to, project))}
     return folders | {code for code in mentions.scripts | mentions.modules if code.parent in above}
 

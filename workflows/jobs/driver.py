@@ -14,7 +14,7 @@ from ..folder import RunFolder
 from ..kinds import kind_of
 from ..options import Options
 from .inputs import fingerprint
-from .order import READY, WORKFLOW, Order, mirrored
+from .order import MIRROR, READY, WORKFLOW, Order, mirrored
 
 
 def carry_out(order: Order, upload: Path) -> None:
@@ -32,11 +32,10 @@ class Moves:
     """Turns the caller's absolute paths into those of the copies that came with the job."""
 
     def __init__(self, order: Order, upload: Path) -> None:
-        self._sent, self._upload = set(order.sent), upload
+        self._sent, self._mirror = set(order.sent), upload / MIRROR
 
     def __call__(self, path: str) -> str:
-        copy = self._upload / mirrored(path)
-        return str(copy) if os.path.normpath(path) in self._sent else path
+        return f"{self._mirror}{path}" if os.path.normpath(path) in self._sent else path
 
     def unpickle(self, path: Path) -> Any:
         moved = self

@@ -2,8 +2,10 @@
 
 import math
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...envs import HeadraceError, InputError, RewardError
@@ -77,8 +79,9 @@ class Job:
         """
         from ..api import load, with_warning
 
-        if not self._wait(math.inf if timeout is None else timeout):
-            raise TimeoutError(f"{self.id} has not ended after {timeout:g} s. It goes on.")
+        with self.outliving_interrupts():
+            if not self._wait(math.inf if timeout is None else timeout):
+                raise TimeoutError(f"{self.id} has not ended after {timeout:g} s. It goes on.")
         self.require_success()
         return with_warning(load(self.out, workflow or self.workflow))
 
@@ -100,6 +103,22 @@ class Job:
     def started(self, timeout: float = 0.0) -> bool:
         """Wait for the cluster to accept `out`, the data and the code, or for the job to end."""
         return self._wait(timeout, lambda: READY in self.logs())
+
+    def how_to_return(self) -> str:
+        follow, stop = (
+            f"headrace job {self.id} {action} --address {self.address}"
+            for action in ("follow", "stop")
+        )
+        return f"The job goes on. To follow it, or to have it save and stop:\n  {follow}\n  {stop}"
+
+    @contextmanager
+    def outliving_interrupts(self) -> Iterator[None]:
+        """Ctrl-C within this ends the wait but not the job, and says so."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            print(f"\n{self.how_to_return()}", file=sys.stderr)
+            raise
 
     def _wait(self, seconds: float = math.inf, enough: Callable[[], bool] = bool) -> bool:
         deadline = time.monotonic() + seconds

@@ -30,7 +30,7 @@ class Server:
             raise self._no_answer("what answers there is not Ray's dashboard")
 
     def upload(self, archive: bytes) -> str:
-        """The URI by which a job can have this zip file as its working folder."""
+        """The URI by which a job can ask for this zip file."""
         name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:40]}.zip"
         self._call("PUT", f"packages/gcs/{name}", data=archive)
         return f"gcs://{name}"

@@ -77,20 +77,26 @@ def submit(
         server.start(
             submission_id=job_id,
             entrypoint=f"exec python -m {__package__}",
-            runtime_env=runtime | {"working_dir": server.upload(bundle.zipped(order))},
+            # Not working_dir, which a node deletes under any other node that shares its disk.
+            runtime_env=runtime | {"py_modules": [server.upload(bundle.zipped(order))]},
             metadata={OUT: order.out},
         )
         print(f"Submitted {job_id} to {server.address}, to run in {folder}.", file=sys.stderr)
         job = Job(job_id, server.address, token=token)
         job.workflow = workflow
-        if not job.started(START_SECONDS):
-            print("It has yet to start, and to check that it sees that folder.", file=sys.stderr)
-        job.require_success()
+        _await_start(job)
     except HeadraceError:
         with suppress(OSError):
             folder.remove(order.marker)
         raise
     return job
+
+
+def _await_start(job: Job) -> None:
+    with job.outliving_interrupts():
+        if not job.started(START_SECONDS):
+            print("It has yet to start, and to check that it sees that folder.", file=sys.stderr)
+    job.require_success()
 
 
 def _runtime(env: Mapping[str, str], pip: list[str]) -> dict[str, Any]:
