@@ -15,7 +15,6 @@ from ..continuity import require_same_settings
 from ..folder import RunFolder
 from ..kinds import describe, kind_of
 from ..workflow import Workflow
-from .bundle import Bundle
 from .job import OUT, Job
 from .order import Order
 from .server import Server
@@ -46,6 +45,8 @@ def submit(
     This copy of Headrace, your code and its small data files travel with the job. `files` adds
     files or folders, `env` sets environment variables, and `pip` installs packages.
     """
+    from .bundle import Bundle  # with Ray, which `from headrace.workflows import *` does without
+
     kind, checked = kind_of(workflow), check_options(workflow, options)
     runtime = _runtime(env or {}, [pip] if isinstance(pip, str) else [*pip])
     server, config = Server(address, token), describe(workflow, checked)
