@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .gflownet.settings import GFlowNet
     from .mcmc.settings import MCMC
     from .result import Result
+    from .sweeps.api import sweep
 
 __all__ = [
     "MCMC",
@@ -21,6 +22,7 @@ __all__ = [
     "load",
     "resume",
     "run",
+    "sweep",
 ]
 
 _MODULES = {
@@ -30,6 +32,7 @@ _MODULES = {
     "MCMC": "mcmc.settings",
     "Result": "result",
     "embedded_ray": "embedded",
+    "sweep": "sweeps.api",
 }
 
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import results, training
+from . import results, sweeps, training
 from .arguments import TAKES_SETTINGS
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 
 app.command(**TAKES_SETTINGS)(training.run)
 app.command(**TAKES_SETTINGS)(training.resume)
+app.command(**TAKES_SETTINGS)(sweeps.sweep)
 app.command()(results.sample)
 app.command()(results.score)
 app.command()(results.export)

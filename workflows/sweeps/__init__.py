@@ -1,0 +1,1 @@
+"""`sweep`: many runs of one workflow, on Ray Tune."""
