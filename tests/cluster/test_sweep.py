@@ -64,6 +64,8 @@ def test_more_samples_keep_the_earlier_draws_and_none_repeats():
 def test_names_are_readable_safe_and_distinct():
     [point] = points({"lr": [1e-3], "hidden": [(64, 64)], "exact": [False]})
     assert folder_name(point, 2) == "exact=false,hidden=64,64,lr=0.001,seed=2"
+    places = ["/a/rows.csv", "/b/rows.csv", "/a/mine.py:f"]
+    assert [point["x"].label for point in points({"x": places})] == ["rows.csv", "rows.csv-2", "f"]
     odd = ["../a", "..\\a", "a" * 300, "a" * 301, "é", "\n", lambda: 0, lambda: 1, GRID.env]
     names = [folder_name(point, 0) for point in points({"x": odd})]
     assert len(set(names)) == len(odd)

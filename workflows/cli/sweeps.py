@@ -21,7 +21,7 @@ def sweep(
         bool, Option("--resume", help="Continue the sweep in --out, if any.")
     ] = False,
 ) -> None:
-    """Run a workflow over a grid of settings, or random ones, on Ray Tune.
+    """Run a grid or random search over settings and seeds.
 
     A key that is repeated is swept, as in lr=0.001 lr=0.01. seeds=N runs each point N times.
     samples=N draws N points at random, and allows ranges: uniform:0..1, log:1e-4..1e-2, int:1..10.

@@ -48,7 +48,7 @@ def sweep(
         raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of sweep().")
     quiet = Options(**options).quiet
     config = {"workflow": kind.name, **(arguments_of(workflow) or {}), **options}
-    search = Search(over=dict(over or {}), seeds=seeds, samples=samples)  # type: ignore[arg-type]
+    search = Search(over=over or {}, seeds=seeds, samples=samples)
     result = conduct(config, search, out, resume)
     if not quiet:
         print(result.report())
@@ -61,7 +61,6 @@ def conduct(config: Config, search: Search, out: PathLike | None, resume: bool) 
     """A sweep of the settings that `parse` takes."""
     whole = Options(**{key: config[key] for key in ("seed", "address", "quiet") if key in config})
     points, seeds = search.expand(whole.seed)
-    seeds = [Options(seed=seed).seed for seed in seeds]
     built = list(variants(config, points))
     _require_tune()
     folder = SweepFolder.at(out)

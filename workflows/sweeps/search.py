@@ -3,22 +3,24 @@
 import hashlib
 import itertools
 import math
-import os
 import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from numbers import Integral
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from ...envs import InputError
 from ...envs.arguments import ARGUMENTS
-from ...envs.reward import plain
+from ...envs.code import names_code
 from ...envs.settings import Settings, suggest
+from ..options import Options
 
 MAX_TRIALS = 5000
 MAX_NAME = 120
@@ -79,20 +81,21 @@ class Range:
 class Search(Settings):
     """What `sweep` varies."""
 
-    over: dict[str, Any]
-    seeds: (
-        Annotated[int, Field(ge=1, le=MAX_TRIALS)] | Annotated[list[int], Field(min_length=1)]
-    ) = 1
+    over: Mapping[str, Any]
+    seeds: Any = 1
+    """A count, or a list."""
     samples: int | None = Field(default=None, ge=1, le=MAX_TRIALS)
 
     def expand(self, seed: int) -> tuple[list[Point], list[int]]:
         """The points and the seeds. More samples or seeds leave the earlier ones as they were."""
         axes = dict(flattened(self.over))
-        if "seed" in axes and self.seeds != 1:
+        if "seed" in axes and not np.array_equal(self.seeds, 1):
             raise InputError("seed is swept and seeds is set. Keep one of them.")
         given = axes.pop("seed", self.seeds)
-        counted = range(seed, seed + given) if isinstance(given, int) else given
-        seeds = [choice.value for choice in _choices("seed", counted)]
+        listed = range(seed, seed + int(given)) if isinstance(given, Integral) else given
+        if not _is_list(listed):
+            raise InputError(f"seeds={given!r:.80} must be 1 or more, or a list such as [4,7].")
+        seeds = [Options(seed=choice.value).seed for choice in _choices("seeds", listed)]
         parsed = {key: _axis(key, values) for key, values in axes.items()}
         if self.samples:
             _require_few(self.samples * len(seeds))
@@ -128,11 +131,13 @@ def folder_name(point: Point, seed: int) -> str:
 
 
 def label(value: Any) -> str:
-    """A value as it would be typed, or the name of code or of an object's class."""
+    """A value as it would be typed, or the name of code, a file or a class: a project may move."""
     if isinstance(value, bool | None):
         return "null" if value is None else str(value).lower()
-    if isinstance(value, (*PLAIN, os.PathLike)):
-        return str(value)
+    if names_code(value):
+        return str(value.rpartition(":")[2])
+    if isinstance(value, (*PLAIN, PurePath)):
+        return path.name if (path := PurePath(str(value))).is_absolute() else str(value)
     if isinstance(value, list | tuple):
         return ",".join(map(label, value))
     if isinstance(value, dict):
@@ -159,19 +164,25 @@ def _axis(key: str, given: Any) -> list[Choice] | Range:
 
 def _choices(key: str, given: Any) -> list[Choice]:
     """Objects that share a name, such as two lambdas, are numbered from the second on."""
-    if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray) or not len(given):
+    if not _is_list(given):
         raise InputError(
             f"{key}={given!r:.80} gives nothing to sweep. List its values, as in [1, 2], or give "
             "a range, as in 'log:1e-4..1e-2'."
         )
     _require_few(len(given))
-    choices, seen = [], Counter[str]()
-    for value in (plain(one) if isinstance(one, np.generic) else one for one in given):
+    choices: list[Choice] = []
+    seen: Counter[str] = Counter()
+    for value in (one.item() if isinstance(one, np.generic) else one for one in given):
         seen[text := label(value)] += 1
-        if seen[text] > 1 and _is_plain(value):
+        if seen[text] > 1 and _is_plain(value) and repr(value) in (repr(c.value) for c in choices):
             raise InputError(f"{key} lists {text} twice. To repeat a trial, set seeds.")
         choices.append(Choice(value, text if seen[text] == 1 else f"{text}-{seen[text]}"))
     return choices
+
+
+def _is_list(given: Any) -> bool:
+    is_sequence = isinstance(given, Sequence | np.ndarray) and not isinstance(given, str)
+    return is_sequence and len(given[:1]) > 0
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Hands the trials to Ray Tune, which queues, places and retries them, and keeps nothing."""
 
 import logging
+import math
 import signal
 import tempfile
 import threading
@@ -87,15 +88,15 @@ class _Watcher(tune.Callback):
     ) -> None:
         self._trials, self._halt, self._interrupts, self._say = trials, halt, interrupts, say
         self._running: set[int] = set()
-        self._ended, self._deadline = 0, 0.0
+        self._ended, self._held, self._deadline = 0, 0, math.inf
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        if not self._deadline:
+        if not self._held:
             self._running.add(trial.config["job"])
 
     def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._running.discard(job := trial.config["job"])
-        if not self._interrupts:
+        if not self._held:
             self._say(f"{self._trials[job].name} lost its process, and will be tried again.")
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -106,19 +107,23 @@ class _Watcher(tune.Callback):
         self._end(trial.config["job"], f"Its process was lost {RETRIES + 1} times. {last.strip()}")
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        if self._interrupts and not self._deadline:
+        """The first signal is held back, or a second would raise where Tune cannot clean up."""
+        if self._interrupts and not self._held:
+            self._held, self._deadline = self._interrupts.pop(0), time.monotonic() + SAVE_SECONDS
             self._say(f"Saving {len(self._running)} running trial(s).")
-            self._deadline = time.monotonic() + SAVE_SECONDS
             self._halt.set()
-        if self._deadline and (not self._running or time.monotonic() > self._deadline):
+        impatient = signal.SIGINT in self._interrupts or time.monotonic() > self._deadline
+        if self._held and (impatient or not self._running):
+            self._interrupts.insert(0, self._held)
             raise _Halted
 
     def _end(self, job: int, cause: str | None) -> None:
         self._running.discard(job)
-        trial, self._ended = self._trials[job], self._ended + 1
+        trial = self._trials[job]
         trial.cause = cause
         trial.refresh()
         if trial.status != "waiting":
+            self._ended += 1
             self._say(f"[{self._ended}/{len(self._trials)}] {trial.name} {trial.status}")
 
 
