@@ -26,6 +26,7 @@ class SweepFolder:
     @classmethod
     def at(cls, out: object) -> "SweepFolder":
         given = str(RunFolder.fresh("sweep").path if out is None else out)
+        RunFolder(given)  # refuses what is neither a path nor a URL
         return cls(given.rstrip("/") if "://" in given else url_to_fs(given)[1])
 
     def __truediv__(self, name: str) -> str:
@@ -66,9 +67,11 @@ class SweepFolder:
 
     def write(self, name: str, text: str) -> None:
         """The file is replaced whole or not at all."""
-        files, path = url_to_fs(self.path)
-        files.pipe_file(partial := f"{path}/.{name}.partial", text.encode(errors="replace"))
-        files.mv(partial, f"{path}/{name}")
+        (files, path), data = url_to_fs(self / name), text.encode(errors="replace")
+        if "://" in self.path:
+            files.pipe_file(path, data)
+        else:
+            RunFolder(self.path).write(name, data)
 
     def _read(self, name: str) -> bytes | None:
         files, path = url_to_fs(self / name)

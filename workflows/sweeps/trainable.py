@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,11 @@ import torch
 from ray import tune
 from ray.experimental import internal_kv
 
-from ...envs import ConvergenceWarning, HeadraceError
+from ...envs import ConvergenceWarning, HeadraceError, InputError
 from ...envs.errors import own_traceback
 from ..api import run
 from ..cluster.capacity import Resources
-from ..config import Config, code_in
+from ..config import Config, code_in, with_code_from
 from ..embedded import REAL_HOME
 from ..folder import RunFolder
 from ..shipping import Parcel
@@ -125,5 +125,7 @@ class TrialRunner(tune.Trainable):
             run(self._parcel.open()[job.workflow], out=job.path, resume=True, **job.options)
         finally:
             # Code that came by value no longer knows which file it is from.
-            if code_in(job.settings) and (folder := RunFolder(job.path)).holds_run:
-                folder.write_config(folder.config() | job.settings)
+            if code_in(job.settings):
+                with suppress(InputError):  # the run may not have got as far as its settings
+                    folder = RunFolder(job.path)
+                    folder.write_config(with_code_from(job.settings, folder.config()))
