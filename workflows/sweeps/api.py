@@ -17,7 +17,7 @@ from ..kinds import kind_of
 from ..options import Options
 from ..shipping import Parcel
 from ..workflow import Needs, Workflow
-from .folder import SweepFolder
+from .folder import TRIALS, SweepFolder
 from .packing import Berth
 from .result import SweepResult, Trial
 from .search import Search, arguments_of, folder_name
@@ -52,8 +52,8 @@ def sweep(
     result = conduct(config, search, out, resume)
     if not quiet:
         print(result.report())
-    elif result.failed:
-        warnings.warn(f"{result!r}: see its `failed` for the causes.", stacklevel=2)
+    elif any(trial.status != "finished" for trial in result.trials):
+        warnings.warn(f"{result!r}: the causes are in {TRIALS}.", stacklevel=2)
     return result
 
 
