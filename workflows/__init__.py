@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .jobs.submission import submit
     from .mcmc.settings import MCMC
     from .result import Result
+    from .sweeps.api import sweep
 
 __all__ = [
     "MCMC",
@@ -25,6 +26,7 @@ __all__ = [
     "resume",
     "run",
     "submit",
+    "sweep",
 ]
 
 _MODULES = {
@@ -36,6 +38,7 @@ _MODULES = {
     "submit": "jobs.submission",
     "Result": "result",
     "embedded_ray": "embedded",
+    "sweep": "sweeps.api",
 }
 
 

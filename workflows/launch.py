@@ -22,10 +22,10 @@ def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: 
         supervisor.require_same(saved["problem"])
         progress = Progress(**saved["trainer"]["progress"])
         if _is_finished(folder, options, progress):
-            options.say(f"{folder.path} is finished; to go on, set a larger budget.")
+            options.say(f"{folder} is finished; to go on, set a larger budget.")
             return
 
-    blueprint = Blueprint(str(folder.path), supervisor.roles, options.seed, progress.updates)
+    blueprint = Blueprint(str(folder), supervisor.roles, options.seed, progress.updates)
     with assemble(blueprint, options) as crew:
         setup = supervisor.begin(crew, saved or None, summary := folder.summary())
         if setup.pace.batch_size < options.learners:
@@ -40,9 +40,7 @@ def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: 
                 monitor.say(setup.about)
             used = setup.chosen | {"actors": crew.size, "learners": options.learners}
             used["device"] = crew.device
-            monitor.say(
-                f"Running in {folder.path}: " + ", ".join(f"{k} {v}" for k, v in used.items())
-            )
+            monitor.say(f"Running in {folder}: " + ", ".join(f"{k} {v}" for k, v in used.items()))
             used["startup_seconds"] = time.perf_counter() - began
             Loop(crew, supervisor, folder, monitor, options, setup, used, saved).run()
 
