@@ -8,7 +8,6 @@ import os
 import platform
 import sys
 import tempfile
-import time
 import zipfile
 from collections import defaultdict
 from importlib.metadata import version
@@ -18,12 +17,14 @@ from statistics import median
 from typing import Any
 
 import densities
+import failures
 import mcmc
+import scale
 import torch
 from common import PEER_VERSIONS, SEEDS, data, spread, table, watching_memory
 from trials import Point, exact_target, first_within, our_points, ours, peer_points
 
-from headrace.envs import Env, HyperGrid, Sequences
+from headrace.envs import Env, HyperGrid
 from headrace.workflows import GFlowNet
 from headrace.workflows.config import read_config
 from headrace.workflows.kinds import parse
@@ -153,27 +154,6 @@ def gb1() -> None:
     table(names, [[spread([s[name] for s in runs], ".3f") for name in names]])
 
 
-def slow_reward() -> None:
-    """Fresh samples in 15 s from a reward that sleeps 20 ms for each object (simulated load)."""
-
-    def sleepy(sequences: list[str]) -> list[float]:
-        time.sleep(0.02 * len(sequences))
-        return [1.0 + s.count("A") for s in sequences]
-
-    workflow = GFlowNet(env=Sequences(alphabet="ACGT", length=12, reward=sleepy))
-    fresh = {
-        n: [ours(workflow, seconds=15, seed=s, actors=n)[0]["samples"] for s in SEEDS]
-        for n in (1, 8)
-    }
-    table(
-        ["actors", "fresh samples", "× one actor"],
-        (
-            [str(n), spread(counts, ",.0f"), f"{median(counts) / median(fresh[1]):.2f}"]
-            for n, counts in fresh.items()
-        ),
-    )
-
-
 def memory() -> None:
     """Summed PSS of the driver and all of Ray during 10 minutes on the 20⁴ grid, with one actor."""
     peaks: dict[int, float] = defaultdict(float)
@@ -191,7 +171,9 @@ def preset(name: str, path: Path) -> Env:
     return parse(read_config(name, [f"env.table={path}"]))[0].env
 
 
-BENCHMARKS = [memory, same_work, grid_quality, tfbind8, other_grids, gb1, slow_reward]
+BENCHMARKS = [memory, same_work, grid_quality, tfbind8, other_grids, gb1]
+BENCHMARKS += [scale.slow_reward, scale.ceilings, scale.overhead, scale.learners]
+BENCHMARKS += [failures.chaos, failures.driver_kills]
 BENCHMARKS += [mcmc.mcmc_speed, mcmc.mcmc_steps, mcmc.mcmc_answers, mcmc.mcmc_scaling]
 BENCHMARKS += [densities.flow_speed, densities.langevin_speed, densities.published_rbm]
 BENCHMARKS += [densities.rbm, densities.eight_gaussians, densities.likelihoods]

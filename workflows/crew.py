@@ -1,5 +1,6 @@
 """The actors, store and learner of one run, and the version of them that needs no Ray."""
 
+import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,10 +36,10 @@ class Blueprint:
 
     def actor(self, badge: Badge, device: str) -> Actor:
         seed = self.stream(0, badge.number + badge.life * MAX_ACTORS)
-        return Actor(self.roles.sampler(seed, device), badge)
+        return Actor(self.roles.sampler(seed, usable(device)), badge)
 
     def trainer(self, device: str) -> Trainer:
-        return Trainer(self.roles.learner(self.seed, device))
+        return Trainer(self.roles.learner(self.seed, usable(device)))
 
 
 class Crew(Protocol):
@@ -138,8 +139,14 @@ def local_device(asked: str, needs: Needs) -> str:
     """The learner's device, on the machine that this runs on."""
     if asked == "auto":
         return "cuda" if torch.cuda.is_available() and not needs.light_learner else "cpu"
+    return usable(asked)
+
+
+def usable(device: str) -> str:
     try:
-        torch.zeros(1, device=asked)
+        torch.zeros(1, device=device)
     except (AssertionError, RuntimeError) as error:
-        raise InputError(f"device={asked} cannot be used here: {error!s:.200}") from None
-    return asked
+        raise InputError(
+            f"device={device} cannot be used on {platform.node()}: {error!s:.200}"
+        ) from None
+    return device

@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from headrace.actors import orders
 from headrace.actors import store as store_module
 from headrace.actors.orders import Badge, Receipt
 from headrace.actors.pace import Pace
@@ -57,7 +60,7 @@ def opened(monkeypatch):
 )
 def test_any_interleaving_keeps_the_bounds_and_loses_nothing(opened, seed, actors, max_lag, replay):
     store, rng = opened(actors=actors, max_lag=max_lag, replay=replay), np.random.default_rng(seed)
-    orders, made, step, fresh, replayed = {}, 0, 0, [], 0
+    held, made, step, fresh, replayed = {}, 0, 0, [], 0
     for who in rng.integers(actors + 1, size=1500):
         if who == actors:
             block = store.take(step, {}, 0.001)
@@ -68,11 +71,11 @@ def test_any_interleaving_keeps_the_bounds_and_loses_nothing(opened, seed, actor
                 fresh += block.items["id"][block.items["fresh"]].tolist()
                 replayed += (~block.items["fresh"]).sum()
                 step += len(block) // 4
-        elif order := orders.pop(who, None):
+        elif order := held.pop(who, None):
             ids = np.arange(made, made := made + order.size)
             store.put(numbered(ids, order.version), Receipt(order.serial))
         elif (order := store.order(Badge(who), int(rng.integers(1, 40)))).size:
-            orders[who] = order
+            held[who] = order
     status = store.status()
     assert step > 20
     assert len(set(fresh)) == len(fresh)
@@ -106,3 +109,41 @@ def test_versions_only_rise_and_known_weights_are_not_sent_again(opened):
     assert store.order(Badge(0), 1).weights is None
     store.close()
     assert store.order(Badge(0), 1) is None
+
+
+def test_a_lost_actors_job_is_dealt_again_and_its_late_answer_is_refused(opened):
+    store = opened(batch_size=2, max_lag=0, timed=False, dealt=True, actors=2)
+    store.take(0, ["first", "second"], 0.0)
+    lost, kept = store.order(Badge(0), 1), store.order(Badge(1), 1)
+    store.roll_call([1, 0])
+    assert store.order(Badge(0), 1) is None
+    again = store.order(Badge(0, 1), 1)
+    assert (lost.weights, kept.weights, again.weights) == ("first", "second", "first")
+    for i, order in enumerate((lost, kept, again)):
+        store.put(numbered([i]), Receipt(order.serial))
+    assert store.take(0, None, 0.0).items["id"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("replay", "kept"), [(0, 0), (4, 4)])
+def test_after_a_return_to_a_checkpoint_only_costly_samples_are_kept(opened, replay, kept):
+    store = opened(replay=replay)
+    store.take(9, {"w": 9}, 0.0)
+    order = store.order(Badge(0), 4)
+    store.open(store._pace)
+    store.take(2, {"w": 2}, 0.0)
+    store.put(numbered(range(order.size), order.version), Receipt(order.serial))
+    assert store.status()["scored"] == kept
+    assert store.order(Badge(0), 4).weights == {"w": 2}
+
+
+def test_an_order_is_overdue_only_when_far_slower_than_any_before(opened, monkeypatch):
+    store, clock = opened(replay=4), [0.0]
+    monkeypatch.setattr(orders, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    first, _ = (store.order(Badge(i), 1) for i in range(2))
+    clock[0] = 100.0
+    assert (store.overdue(None, 0), store.overdue(99, 0)) == ({}, {Badge(0): 100, Badge(1): 100})
+    store.put(numbered([0]), Receipt(first.serial))
+    clock[0] = 1999.0
+    assert store.overdue(None, 0) == {}
+    clock[0] = 2001.0
+    assert (store.overdue(None, 0), store.overdue(None, 1001)) == ({Badge(1): 2001}, {})

@@ -13,6 +13,7 @@ from PIL import Image
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from headrace.actors.walker import Walker
 from headrace.envs import ConvergenceWarning, HeadraceError, InputError
 from headrace.workflows import ContrastiveDivergence, Likelihood, load, resume
 from headrace.workflows.density import pictures
@@ -329,3 +330,22 @@ def test_mistakes_are_explained_before_a_folder_is_made(train, kind, settings, m
     with pytest.raises(InputError, match=message):
         train(kind(data=banana(50)[0], **settings), steps=1)
     assert not Path("run").exists()
+
+
+def test_a_resume_goes_on_with_the_saved_chains(train, monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(1000, 3))
+    workflow, walked, walk = ContrastiveDivergence(data=rows, hidden=8, k=1), [], Walker.walk
+
+    def watched(walker, x, *args, tune=False):
+        walked.append((x.clone(), walker.step_size, end := walk(walker, x, *args, tune=tune)))
+        if not tune:
+            walked.pop()
+        return end
+
+    monkeypatch.setattr(Walker, "walk", watched)
+    train(workflow, steps=30)
+    before = len(walked)
+    resume("run", workflow, steps=31, quiet=True)
+    start, step_size, _ = walked[before]
+    assert torch.equal(start, walked[before - 1][2])
+    assert step_size != walked[0][1]
