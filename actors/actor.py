@@ -50,7 +50,7 @@ class Actor:
         if order is None or not order.size:
             return order is not None
         if order.weights is not None:
-            self.sampler.load(order.weights)
+            self.sampler.load(order.weights() if callable(order.weights) else order.weights)
         if order.hurried:
             self._next = self._request(store)
         block, failures = self.sampler.sample(order.size)

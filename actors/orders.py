@@ -26,7 +26,8 @@ class Order:
     serial: int = -1
     version: int = -1
     weights: Any = None
-    """Or the job that was dealt. `None` if the actor has this version already."""
+    """Or a function that fetches them, or the job that was dealt. `None` if the actor has this
+    version already."""
     hurried: bool = False
     """Whether to ask for the next order before starting on this one."""
 

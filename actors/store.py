@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -24,8 +25,9 @@ class Store:
     Its methods may be called from several threads, and none waits longer than WAIT_SECONDS.
     """
 
-    def __init__(self, seed: np.random.SeedSequence) -> None:
-        self._rng = np.random.default_rng(seed)
+    def __init__(self, seed: np.random.SeedSequence, keep: Callable[[Any], Any] = deepcopy) -> None:
+        """`keep` takes published weights, and gives the copy or the stand-in that orders carry."""
+        self._rng, self._keep = np.random.default_rng(seed), keep
         self._changed = threading.Condition()
         self._closed = False
         self._queue: list[Block] = []
@@ -116,12 +118,14 @@ class Store:
 
         The block's `fresh` item tells new samples from replayed ones.
         """
+        if weights is not None:
+            weights = deepcopy(weights) if self._pace.dealt else self._keep(weights)
         with self._changed:
             if self._weights is None:
                 self._delivered = version * self._pace.batch_size
             if weights is not None and version >= self._version:
                 self._undealt = list(range(len(weights))) if self._pace.dealt else []
-                self._version, self._weights = version, deepcopy(weights)
+                self._version, self._weights = version, weights
             self._delivery = self._pace.delivery(version, update_seconds)
             self._changed.notify_all()
             self._changed.wait_for(self._worth_answering, self._patience)

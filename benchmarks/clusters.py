@@ -15,12 +15,12 @@ from headrace.workflows.embedded import confinement
 @contextmanager
 def nodes(head, *workers, connect=True):
     """Each argument holds the keywords of `Cluster.add_node`. The token is in the environment."""
-    with confinement() as daemons_home:
+    with confinement() as starting_daemons:
         cluster = Cluster(shutdown_at_exit=True)
         add_node = cluster.add_node
 
         def add_confined(**node):
-            with daemons_home():
+            with starting_daemons():
                 return add_node(**{"include_dashboard": False} | node)
 
         cluster.add_node = add_confined

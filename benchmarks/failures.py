@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 from clusters import kill, node_of, nodes, roles, wait_until
 from common import spread, table
+from densities import eight_gaussians_rows
 
 from headrace.envs import HyperGrid, ManyWell
 from headrace.workflows import MCMC, ContrastiveDivergence, GFlowNet, Likelihood, resume, run
@@ -24,9 +25,7 @@ CHILD_SUBREAPER = 36
 
 def chaos() -> None:
     """20 s on three nodes, as is and with four losses: the seconds until work is back in full."""
-    rng = np.random.default_rng(0)
-    angle = rng.integers(8, size=20_000) * np.pi / 4
-    ring = np.c_[np.cos(angle), np.sin(angle)] * 4 + 0.3 * rng.normal(size=(len(angle), 2))
+    ring = eight_gaussians_rows()
     cases = {
         "GFlowNet": (GFlowNet(env=HyperGrid(dim=4, side=20, r0=1e-3)), "tv"),
         "MCMC": (MCMC(target=ManyWell(dim=8)), "log_z"),
@@ -78,7 +77,7 @@ def _disturbed(
 
 
 def driver_kills() -> None:
-    """20 runs of the command line that save every 0.5 s, each killed at a random moment."""
+    """20 runs of the command line that save twice a second, each killed at a random moment."""
     ctypes.CDLL(None).prctl(CHILD_SUBREAPER, 1)  # so that orphans stay this process's children
     rng, me = np.random.default_rng(0), psutil.Process()
     resumed, unsaved, strays, lingered = 0, 0, [], []

@@ -77,10 +77,8 @@ class Idler:
 
 
 def ceilings() -> None:
-    """The CPU time of the store's process for each block, with 8 actors that only send messages.
-
-    Every order carries new weights, as it does when blocks take longer than a delivery.
-    """
+    """The CPU time of the store's process for each block, with 8 actors that only talk."""
+    # Every order carries new weights, as it does when blocks take longer than a delivery.
     sizes = [(1e4, 1e2), (1e5, 1e2), (1e6, 1e2), (1e4, 2e5), (1e4, 5e6), (1e4, 5e7)]
     rows, actors, room = [], 8, {"object_store_memory": 2 * 10**9}
     with nodes({"num_cpus": 0} | room, {"num_cpus": actors + 1} | room):

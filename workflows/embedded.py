@@ -10,11 +10,13 @@ import os
 import secrets
 import signal
 import site
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 INLINE_BYTES = 4 * 2**20
 """Smaller messages skip the object store, which costs a busy learner a tenth of its speed."""
@@ -57,9 +59,9 @@ def embedded_ray() -> Iterator[None]:
     from ray._private.utils import get_num_cpus
 
     cpus = max(1, min(usable_cpus(), int(get_num_cpus(override_docker_cpu_warning=True))))
-    with confinement() as daemons_home:
+    with confinement() as starting_daemons:
         try:
-            with daemons_home():
+            with starting_daemons():
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -75,23 +77,48 @@ def embedded_ray() -> Iterator[None]:
 @contextmanager
 def confinement() -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Sets this process up for a confined Ray, and yields the context to start its daemons in."""
-    from ray._private import ray_constants
+    from ray._private import ray_constants, services
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    with tempfile.TemporaryDirectory(prefix="headrace-home-") as home:
+    with (
+        tempfile.TemporaryDirectory(prefix="headrace-home-") as home,
+        _process_group(home) as group,
+    ):
         confined = daemon_environment(Path(home))
         for_daemons = {"HOME": confined.pop("HOME")}
+
+        @contextmanager
+        def starting_daemons() -> Iterator[None]:
+            in_group = partial(services.ConsolePopen, process_group=group)
+            with variables(for_daemons), patch.object(services, "ConsolePopen", in_group):
+                yield
+
         was_open, on_terminate = ray_constants.ENABLE_RAY_CLUSTER, signal.getsignal(signal.SIGTERM)
         with variables(confined):
             try:
                 ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read its variable on import
                 AuthenticationTokenLoader.instance().reset_cache()
-                yield partial(variables, for_daemons)
+                yield starting_daemons
             finally:
                 ray_constants.ENABLE_RAY_CLUSTER = was_open
                 AuthenticationTokenLoader.instance().reset_cache()
                 if signal.getsignal(signal.SIGTERM) is not on_terminate:
                     signal.signal(signal.SIGTERM, on_terminate)
+
+
+@contextmanager
+def _process_group(home: str) -> Iterator[int]:
+    """One for the daemons, whose leader kills it and removes their home once this process is gone.
+
+    A SIGTERM for our own group then leaves Ray up to save the run. And after a kill, Ray's agents
+    do not linger for a minute.
+    """
+    command = ["/bin/sh", "-c", 'read _; /bin/rm -rf "$0"; kill -KILL 0', home]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0) as leader:
+        try:
+            yield leader.pid
+        finally:
+            os.killpg(leader.pid, signal.SIGKILL)
 
 
 @contextmanager

@@ -67,7 +67,7 @@ run(GFlowNet(env=Mine(dim=2, side=4)), out="run", seconds=600)
 """
 
 
-def test_a_script_runs_from_another_folder_and_ctrl_c_saves_and_leaves_no_process():
+def test_a_script_runs_from_another_folder_and_sigterm_saves_and_leaves_no_process():
     Path("code").mkdir()
     Path("code/script.py").write_text(SCRIPT)
     Path("code/sibling.py").write_text(
@@ -88,7 +88,7 @@ def test_a_script_runs_from_another_folder_and_ctrl_c_saves_and_leaves_no_proces
                 assert time.monotonic() < deadline
                 time.sleep(0.1)
             children = psutil.Process(script.pid).children(recursive=True)
-            os.killpg(script.pid, signal.SIGINT)  # as a terminal does
+            os.killpg(script.pid, signal.SIGTERM)  # as `timeout` does
             assert "Saved at step" in script.communicate(timeout=60)[1]
         finally:
             script.kill()

@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import ray
@@ -9,6 +11,7 @@ from ray.util.scheduling_strategies import (
     NodeAffinitySchedulingStrategy,
     PlacementGroupSchedulingStrategy,
 )
+from torch.utils._pytree import tree_leaves
 
 from ...actors.orders import Badge
 from ...actors.store import Store
@@ -17,7 +20,9 @@ from ..shipping import Parcel
 from .capacity import Resources, free_now, room
 from .connection import listens
 from .placement import Placement
-from .seat import Seat
+from .seat import Seat, result
+
+SHARED_BYTES = 2**20
 
 
 class Roster:
@@ -50,7 +55,7 @@ class Roster:
     def fill(self, seats: list[Seat]) -> None:
         """Those that are vacant."""
         for seat in (seat for seat in seats if seat.handle is None):
-            recipe: tuple[Any, ...] = Store, self._blueprint.stream(1, seat.life)
+            recipe: tuple[Any, ...] = Store, self._blueprint.stream(1, seat.life), _kept
             if seat.kind == "learner":
                 recipe = _unpack, self._parcel, Blueprint.trainer, self.placement.device
             elif seat.kind == "actor":
@@ -121,6 +126,13 @@ class Roster:
     def _live_nodes(self) -> dict[str, Resources]:
         live = (n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in self._dead_nodes)
         return {node["NodeID"]: node["Resources"] for node in live}
+
+
+def _kept(weights: Any) -> Any:
+    """Large weights go to the object store, whence each node fetches one copy for its actors."""
+    if sum(getattr(leaf, "nbytes", 0) for leaf in tree_leaves(weights)) < SHARED_BYTES:
+        return deepcopy(weights)
+    return partial(result, ray.put(weights), "store")
 
 
 def _unpack(parcel: Parcel, make: Callable[..., Any], *args: Any) -> Any:
