@@ -176,7 +176,7 @@ class RayCrew:
         if seat.life != life:
             raise Lost(seat.role, "it has been replaced.")
         with self._watching(seat):
-            if not ray.wait([call], timeout=0, fetch_local=False)[0]:
+            if not ray.wait([call], timeout=0)[0]:
                 raise Lost(seat.role, f"it had not answered after {patience:.0f} s.")
             return result(call, seat.role)
 
@@ -193,7 +193,7 @@ class RayCrew:
         seats = {seat.awaited: seat for seat in roster.seats if seat.awaited is not None}
         if not (calls := [*seats, *[call] * (call is not None)]):
             time.sleep(TICK_SECONDS)
-        for done in ray.wait(calls, timeout=TICK_SECONDS, fetch_local=False)[0]:
+        for done in ray.wait(calls, timeout=TICK_SECONDS)[0]:
             if done == call:
                 return True
             try:
@@ -218,6 +218,8 @@ class RayCrew:
                     )
         if self._phase == "training":
             roster.grow()
+        if not (lead := roster.learners[0]).duty:  # or a wait for what it left on a dead node lasts
+            lead.duty = lead.handle.node.remote()
 
     def _set_to_work(self) -> None:
         for seat in self._roster.actors:

@@ -34,7 +34,7 @@ class Roster:
         self.learners = [Seat("learner", i, placement.learner) for i in range(placement.learners)]
         self.actors = [Seat("actor", i, placement.actor) for i in range(placement.actors)]
         # If the driver's node goes the run is over anyway, so there the replay outlasts any other.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         threads = max(placement.actors, placement.most_actors) + 4
         self.store = Seat("store", 0, {}, {"scheduling_strategy": here, "max_concurrency": threads})
         self._keep_to_bundles()
