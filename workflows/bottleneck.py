@@ -9,14 +9,15 @@ BUSY, IDLE = 0.15, 0.3
 """A role that waits for less than the first share of its time is busy; for more than the second,
 idle."""
 STORE_BUSY = 0.7
+MOST_GROWTH = 4
+"""Advice multiplies a setting by no more than this."""
 
 
 def bottleneck(pace: Pace, device: str, figures: dict[str, Any]) -> str:
     """The role, a colon, and the advice; from `Meter.overall`."""
     learner, actors = figures["learner_waiting"], figures["actors_waiting"]
-    working = max(figures.get("actors_working", 0), 1)
-    faster = "device=cuda, or for a large network more learners"
-    faster = f"Try {faster if device == 'cpu' else 'more learners, or a smaller network'}."
+    gpu = "device=cuda, " if device == "cpu" else ""
+    faster = f"Try {gpu}a smaller network, or for a large one more learners."
     if not pace.fed:
         return f"learner: it makes its own batches. {faster}"
     if not pace.actors:
@@ -32,15 +33,19 @@ def bottleneck(pace: Pace, device: str, figures: dict[str, Any]) -> str:
             f"rounds: actors wait {actors:.0%} of the time, for messages or for the slowest of "
             "them. Try fewer actors, each with a CPU, or more chains."
         )
-    if learner < BUSY and (actors > BUSY or not pace.replay):
-        return f"learner: actors wait for it {actors:.0%} of the time. {faster}"
+    working = max(figures["actors_working"], 1)
+    if learner < BUSY:
+        if actors < BUSY and pace.replay:
+            return f"actors: the learner fills its time with replay. {_more(2 * working)}"
+        return f"learner: it works {1 - learner:.0%} of the time, actors {1 - actors:.0%}. {faster}"
+    waits = f"the learner waits {learner:.0%} of the time, actors {actors:.0%}"
+    if actors > BUSY and not pace.replay and 2 * figures["lag_max"] >= pace.max_lag:
+        looser = max(MOST_GROWTH * pace.max_lag, 16)
+        return f"lag: {waits}. Try max_lag={looser}, if learning bears older samples."
     if actors > IDLE:
-        if pace.replay:
-            return f"learner: actors wait {actors:.0%} of the time. Try a lower replay."
-        return (
-            f"lag: the learner waits {learner:.0%} of the time and actors {actors:.0%}. Try a "
-            "larger max_lag or batch_size."
-        )
-    enough = math.ceil(working / max(1 - learner, 0.25)) if learner > BUSY else 2 * working
-    why = f"waits {learner:.0%} of the time" if learner > BUSY else "fills its time with replay"
-    return f"actors: the learner {why}. Try actors={enough}, with CPUs for them."
+        return f"messages: {waits}. Try a larger batch_size, or fewer actors if they share CPUs."
+    return f"actors: {waits}. {_more(working / max(1 - learner, 1 / MOST_GROWTH))}"
+
+
+def _more(actors: float) -> str:
+    return f"Try actors={math.ceil(actors)}, with CPUs for them."

@@ -7,17 +7,17 @@ class Metric(NamedTuple):
     group: str
     meaning: str
     shown: str = ""
-    """In the terminal."""
+    """In the terminal. A bare `{}` gives a whole number, or two digits of a small one."""
 
 
 _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "throughput": {
         "samples_per_second": (
             "Fresh samples learned from; for MCMC, steps of all chains",
-            "{:,.0f} samples/s",
+            "{} samples/s",
         ),
-        "samples_per_actor_second": ("The same, for each actor at work", "({:,.0f} an actor)"),
-        "updates_per_second": ("Updates; for MCMC, rounds", "{:,.0f} updates/s"),
+        "samples_per_actor_second": ("The same, for each actor at work", "({} an actor)"),
+        "updates_per_second": ("Updates; for MCMC, rounds", "{} updates/s"),
         "states_per_second": ("States along a GFlowNet's fresh trajectories",),
     },
     "pipeline": {
@@ -26,8 +26,8 @@ _GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "store_fill": ("The share of the store's queue that is in use", "store {:.0%}"),
         "store_busy": ("The share of a CPU that the store's process uses",),
         "replay_ratio": ("Replayed samples for each fresh one", "replay {:.1f}"),
-        "learner_waiting": ("The share of its time spent without samples", "idle: learner {:.0%}"),
-        "actors_waiting": ("The share of their time spent without an order", "actors {:.0%}"),
+        "learner_waiting": ("The share of its time spent without samples", "learner idle {:.0%}"),
+        "actors_waiting": ("The share of their time spent without an order", "actors idle {:.0%}"),
         "actors_working": ("Actors that have joined, and are not lost",),
         "restarts": ("Actors, stores and learners that were replaced", "restarts {:.0f}"),
     },
@@ -69,18 +69,22 @@ METRICS = {
     for group, entries in _GROUPS.items()
     for name, entry in entries.items()
 }
-FLOW = tuple(name for name, metric in METRICS.items() if metric.group in ("throughput", "pipeline"))
+THROUGHPUT, PIPELINE = tuple(_GROUPS["throughput"]), tuple(_GROUPS["pipeline"])
+FLOW = THROUGHPUT + PIPELINE
 """Every workflow logs those of these that apply to it."""
-BY_ACTOR = "actor_samples_per_second"
-"""`samples_per_second`, divided by what each actor delivered. A dict by the actor's number."""
+PER_ACTOR, BY_ACTOR = "samples_per_actor_second", "actor_samples_per_second"
+"""The mean; and each actor's part of `samples_per_second`, as a dict by the actor's number."""
 
 CHARTS = {
-    "Samples per second": ("samples_per_second", "samples_per_actor_second"),
-    "Updates per second": ("updates_per_second",),
-    "Share of time waiting": ("learner_waiting", "actors_waiting"),
-    "Lag in updates": ("lag", "lag_max"),
-    "Store": ("store_fill", "store_busy"),
-    "Replay ratio": ("replay_ratio",),
-    "Actors and restarts": ("actors_working", "restarts"),
+    "samples_per_second": "Samples per second",
+    BY_ACTOR: "Samples per second, by actor",
+    "updates_per_second": "Updates per second",
+    "learner_waiting": "Share of time the learner waits",
+    "actors_waiting": "Share of time actors wait",
+    "lag": "Lag in updates",
+    "store_fill": "Store fill",
+    "replay_ratio": "Replay ratio",
+    "restarts": "Restarts",
 }
-"""The throughput page."""
+"""The titles on the throughput page. TensorBoard gives a run one colour, so a chart has one
+metric."""

@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from torch.utils.tensorboard import SummaryWriter
 from ..envs import InputError
 from .folder import EVENTS, PICTURES, RunFolder
 from .meter import as_array
-from .metrics import BY_ACTOR, CHARTS, FLOW, METRICS
+from .metrics import BY_ACTOR, CHARTS, FLOW, METRICS, PER_ACTOR, PIPELINE, THROUGHPUT
 from .workflow import Display
 
 PLAIN_LINE_SECONDS = 5.0
@@ -41,7 +42,7 @@ class Monitor:
         self._line, self._export = display.line, export
         self._folder, self._writer, self._live = folder, writer, live
         self._latest: dict[str, Any] = {}
-        self._printed = time.monotonic()
+        self._printed, self._laid_out = time.monotonic(), False
 
     def rewind(self, step: int) -> None:
         """Forget what was logged after the step that a run goes on from."""
@@ -75,6 +76,8 @@ class Monitor:
             self._folder.append_history({"step": step, **numbers})
         self._latest |= {"step": step, BY_ACTOR: by_actor, **numbers}
         self._latest |= {"tv_at": numbers["train_seconds"]} if "tv" in numbers else {}
+        if not self._laid_out and numbers.get("samples_per_second"):
+            self._lay_out()
         self._export(self._latest)
         self._show(spent)
 
@@ -87,26 +90,41 @@ class Monitor:
             f"quality/{name}", np.asarray(Image.open(png)), step, dataformats="HWC"
         )
 
+    def _lay_out(self) -> None:
+        """The throughput page, with the charts that this run fills."""
+        self._laid_out = True
+        charts = {
+            title: ["Multiline", ["actors/" if name == BY_ACTOR else f"{_tag(name)}$"]]
+            for name, title in CHARTS.items()
+            if self._latest.get(name, {}) != {}
+        }
+        self._writer.add_custom_scalars({"Throughput": charts})
+
     def _show(self, spent: float) -> None:
         if not self._live:
             return
-        first, second = self._text(self._line), self._text(FLOW)
+        lines = [*filter(None, map(self._text, (self._line, THROUGHPUT, PIPELINE)))]
         if self._live.is_started:
             rows = Table.grid(padding=(0, 1))
             room = self._live.console.width - BAR_WIDTH - len(" ^C ")
-            rows.add_row(ProgressBar(1.0, spent, width=BAR_WIDTH), first[:room])
-            rows.add_row("", second)
+            for bar, line in zip_longest([ProgressBar(1.0, spent, width=BAR_WIDTH)], lines):
+                rows.add_row(bar, line[:room])
             self._live.update(rows, refresh=True)
         elif time.monotonic() - self._printed >= PLAIN_LINE_SECONDS or spent >= 1:
             self._printed = time.monotonic()
-            self.say(f"{min(spent, 1):4.0%}  {first}\n      {second}")
+            self.say(f"{min(spent, 1):4.0%}  {lines[0]}\n      {'  '.join(lines[1:])}")
 
     def _text(self, names: tuple[str, ...]) -> str:
         latest, words = self._latest, []
         for name in names:
             form = "step {:,}" if name == "step" else METRICS[name].shown
-            if form and name in latest and (latest[name] or name not in UNSAID_IF_ZERO):
-                words.append(form.format(latest[name]))
+            if not form or (value := latest.get(name)) is None:
+                continue
+            if name == PER_ACTOR and latest["actors_working"] < 2:
+                continue
+            if value or name not in UNSAID_IF_ZERO:
+                plain = f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+                words.append(form.format(plain if "{}" in form else value))
                 words += [f"(at {latest['tv_at']:.0f} s)"] if name == "tv" else []
         return "  ".join(words)
 
@@ -118,10 +136,7 @@ def monitoring(
     """A bar in a terminal; plain lines in a pipe or a notebook."""
     console = Console(stderr=True, force_jupyter=False)
     live = None if quiet else Live(console=console, auto_refresh=False, redirect_stdout=False)
-    charts = {title: [f"{_tag(name)}$" for name in names] for title, names in CHARTS.items()}
-    charts["Samples per second, by actor"] = ["actors/"]
     with SummaryWriter(str(folder.path / EVENTS), flush_secs=2) as writer:
-        writer.add_custom_scalars({"Throughput": {k: ["Multiline", v] for k, v in charts.items()}})
         try:
             if live and console.is_interactive and console.file.isatty():
                 live.start()

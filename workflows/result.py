@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TextIO
 from ..envs import InputError
 from ..envs.table import Column
 from .config import Config, code_in
-from .folder import EVENTS, PICTURES, RunFolder
+from .folder import PICTURES, RunFolder
 
 
 def require_count(n: object, what: str = "samples") -> None:
@@ -76,9 +76,10 @@ class Result:
             f"headrace sample {path} -n 1000 -o samples.csv{to_open}",
             f"headrace {self._next_command(path)}{to_open}",
             *([] if self.summary.get("stopped_early") else [further]),
-            f"tensorboard --logdir {shlex.quote(folder.locate(EVENTS))}",
+            f"headrace dashboard {path}",
         ]
-        lines = [f"{name:12} {text}" for name, text in self._figures(show).items()]
+        health = {k: text for k in ("bottleneck", "restarts") if (text := self.summary.get(k))}
+        lines = [f"{name:12} {text}" for name, text in (self._figures(show) | health).items()]
         return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])
 
     def _pictures(self) -> str:

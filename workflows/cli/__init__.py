@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import jobs, results, sweeps, training
+from . import dashboard, jobs, results, sweeps, training
 from .arguments import TAKES_SETTINGS
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command(**TAKES_SETTINGS)(sweeps.sweep)
 app.command()(results.sample)
 app.command()(results.score)
 app.command()(results.export)
+app.command()(dashboard.dashboard)
 app.command(**TAKES_SETTINGS)(jobs.submit)
 app.command()(jobs.job)
 

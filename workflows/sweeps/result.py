@@ -108,7 +108,7 @@ class SweepResult:
         parts = [str(self)]
         for trial in self.failed[:LISTED_FAILURES]:
             parts.append(f"{trial.name} failed:\n{textwrap.indent(str(trial.cause), '  ')}")
-        board = f"tensorboard --logdir {shlex.quote(self.path)}"
+        board = f"headrace dashboard {shlex.quote(self.path)}"
         parts.append(f"Every trial is listed in {self._folder / TRIALS}\nNext: {board}")
         return "\n\n".join(parts)
 
