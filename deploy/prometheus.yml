@@ -11,6 +11,7 @@ global:
 scrape_configs:
   - job_name: ray
     authorization: &token
+      type: Bearer  # the default, but Prometheus 2.42 omits it in discovery
       credentials_file: /home/ray/.ray/auth_token
     # Ray's dashboard lists the nodes, as they come and go.
     http_sd_configs:

@@ -60,7 +60,7 @@ def running(command, **options):
 
 
 @pytest.fixture(scope="module")
-def live(tmp_path_factory):
+def started(tmp_path_factory):
     """The run has a process of its own, since Ray exports a process's metrics to one cluster."""
     folder, port = tmp_path_factory.mktemp("monitoring"), free_port()
     (folder / "slow.py").write_text(SLOW)
@@ -70,16 +70,22 @@ def live(tmp_path_factory):
         nodes(head, connect=False) as cluster,
         running([*HEADRACE, *RUN.split(), f"address={cluster.address}"], cwd=folder) as run,
     ):
-        wait_until(lambda: run.poll() is not None or (folder / "live/summary.json").exists())
-        assert run.poll() is None
         token = Path(os.environ["RAY_AUTH_TOKEN_PATH"])
-        yield SimpleNamespace(folder=folder, ray=f"127.0.0.1:{port}", token=token)
+        yield SimpleNamespace(folder=folder, ray=f"127.0.0.1:{port}", token=token, run=run)
+
+
+@pytest.fixture(scope="module")
+def live(started):
+    summary = started.folder / "live/summary.json"
+    wait_until(lambda: summary.exists() or started.run.poll() is not None)
+    assert started.run.poll() is None
+    return started
 
 
 @pytest.fixture(scope="module")
 def prometheus(request):
     """Asks its API. Beside the job of `deploy/`, it has one that lacks the token for scraping."""
-    command, live = program("prometheus"), request.getfixturevalue("live")
+    command, live = program("prometheus"), request.getfixturevalue("started")
     text = (DEPLOY / "prometheus.yml").read_text().replace("10s", "1s")
     text = text.replace("127.0.0.1:8265", live.ray)
     config = yaml.safe_load(text.replace("/home/ray/.ray/auth_token", str(live.token)))
@@ -96,18 +102,17 @@ def prometheus(request):
                 return answer.json()["data"]
         return None
 
-    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=warn"]
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--log.level=error"]
     with running([command, *flags, f"--web.listen-address={address}"], cwd=live.folder):
         wait_until(lambda: ask("targets"))
         yield ask
 
 
-def test_every_query_of_the_grafana_dashboard_returns_data(prometheus):
+def test_every_query_of_the_grafana_dashboard_returns_data(prometheus, live):
     (variable,) = (v for v in GRAFANA["templating"]["list"] if v["name"] == "run")
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
-    assert wait_until(lambda: prometheus(f"label/{label}/values", **{"match[]": metric})) == [
-        "live"
-    ]
+    runs = wait_until(lambda: prometheus(f"label/{label}/values", **{"match[]": metric}))
+    assert runs == ["live"]
     for panel in GRAFANA["panels"]:
         for target in panel["targets"]:
             query = target["expr"].replace("$run", "live")
