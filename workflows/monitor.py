@@ -4,7 +4,6 @@ import io
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -103,16 +102,17 @@ class Monitor:
     def _show(self, spent: float) -> None:
         if not self._live:
             return
-        lines = [*filter(None, map(self._text, (self._line, THROUGHPUT, PIPELINE)))]
+        first = self._text(self._line)
+        flow = [text for names in (THROUGHPUT, PIPELINE) if (text := self._text(names))]
         if self._live.is_started:
             rows = Table.grid(padding=(0, 1))
             room = self._live.console.width - BAR_WIDTH - len(" ^C ")
-            for bar, line in zip_longest([ProgressBar(1.0, spent, width=BAR_WIDTH)], lines):
-                rows.add_row(bar, line[:room])
+            rows.add_row(ProgressBar(1.0, spent, width=BAR_WIDTH), first[:room])
+            rows.add_row("", "\n".join(flow))
             self._live.update(rows, refresh=True)
         elif time.monotonic() - self._printed >= PLAIN_LINE_SECONDS or spent >= 1:
             self._printed = time.monotonic()
-            self.say(f"{min(spent, 1):4.0%}  {lines[0]}\n      {'  '.join(lines[1:])}")
+            self.say(f"{min(spent, 1):4.0%}  {first}\n      {'  '.join(flow)}")
 
     def _text(self, names: tuple[str, ...]) -> str:
         latest, words = self._latest, []

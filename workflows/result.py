@@ -12,6 +12,8 @@ from ..envs.table import Column
 from .config import Config, code_in
 from .folder import PICTURES, RunFolder
 
+HEALTH = ("bottleneck", "restarts")
+
 
 def require_count(n: object, what: str = "samples") -> None:
     if not isinstance(n, Integral) or int(n) < 0:
@@ -78,7 +80,7 @@ class Result:
             *([] if self.summary.get("stopped_early") else [further]),
             f"headrace dashboard {path}",
         ]
-        health = {k: text for k in ("bottleneck", "restarts") if (text := self.summary.get(k))}
+        health = {k.title(): self.summary[k] for k in HEALTH if self.summary.get(k)}
         lines = [f"{name:12} {text}" for name, text in (self._figures(show) | health).items()]
         return "\n".join([*lines, "", "Next:", *(f"  {command}" for command in commands)])
 

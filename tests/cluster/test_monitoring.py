@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -148,7 +149,11 @@ def test_the_dashboard_shows_the_throughput_page_on_loopback_until_ctrl_c(reques
     playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
     chromium, live = program("chromium"), request.getfixturevalue("live")
     command = [*HEADRACE, "dashboard", str(live.folder), "--port=0"]
-    with running(command, stdout=subprocess.PIPE) as board, playwright.sync_playwright() as driver:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job does not
+    with (
+        running(command, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as board,
+        playwright.sync_playwright() as driver,
+    ):
         browser = driver.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
         page = browser.new_page(viewport={"width": 1500, "height": 1500})
         page.goto(re.search(r"http\S+", board.stdout.readline())[0])
