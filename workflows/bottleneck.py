@@ -8,7 +8,8 @@ from ..actors.pace import Pace
 BUSY, IDLE = 0.15, 0.3
 """A role that waits for less than the first share of its time is busy; for more than the second,
 idle."""
-STORE_BUSY = 0.7
+STORE_BUSY, REPLAYING = 0.7, 0.5
+"""A share of a CPU; and the replay ratio above which fresh samples are lacking."""
 MOST_GROWTH = 4
 """Advice multiplies a setting by no more than this."""
 
@@ -35,7 +36,7 @@ def bottleneck(pace: Pace, device: str, figures: dict[str, Any]) -> str:
         )
     working = max(figures["actors_working"], 1)
     if learner < BUSY:
-        if actors < BUSY and pace.replay:
+        if (figures["replay_ratio"] or 0) > REPLAYING:
             return f"actors: the learner fills its time with replay. {_more(2 * working)}"
         return f"learner: it works {1 - learner:.0%} of the time, actors {1 - actors:.0%}. {faster}"
     waits = f"the learner waits {learner:.0%} of the time, actors {actors:.0%}"

@@ -18,17 +18,17 @@ PACE = Pace(batch_size=10, max_lag=128, replay=0, actors=2, timed=True)
 REPLAYING, ROUNDS = replace(PACE, replay=32), Pace.in_rounds(jobs=2, actors=2)
 
 
-def read(meter, seconds, filled, learner=0.0, actors=0.0, store=0.0, lag=0, fill=0.5):
+def read(meter, seconds, filled, learner=0.0, actors=0.0, store=0.0, lag=0, fill=0.5, replay=0):
     """The row of a run whose roles have spent these shares of its time, and learned all it made."""
     samples = sum(filled.values())
-    progress = Progress(0, samples // 10, seconds, samples, 3 * samples, 5 * samples)
+    progress = Progress(0, samples // 10, seconds, samples, replay * samples, 5 * samples)
     status = {"store_fill": fill, "store_busy": store * seconds, "filled": filled}
     status |= {"actors_waiting": actors * seconds, "actors_working": 2}
     return meter.read(Report(progress, {"lag": lag, "lag_max": lag}, learner * seconds, 0), status)
 
 
 def test_rates_and_shares_follow_from_the_totals():
-    row = read(Meter(PACE, Progress()), 2.0, {0: 300, 1: 100}, learner=0.25, actors=0.5)
+    row = read(Meter(PACE, Progress()), 2.0, {0: 300, 1: 100}, learner=0.25, actors=0.5, replay=3)
     assert {name: row[name] for name in (*FLOW[:4], BY_ACTOR)} == {
         "samples_per_second": 200,
         PER_ACTOR: 100,
@@ -92,7 +92,7 @@ def test_a_row_holds_only_what_means_something(pace, absent):
         (PACE, {"learner": 0.4, "actors": 0.4, "lag": 120}, "lag", "max_lag=512"),
         (PACE, {"learner": 0.4, "actors": 0.4, "lag": 9}, "messages", "batch_size"),
         (PACE, {"learner": 0.4, "actors": 0.4, "store": 0.9}, "store", "would not help"),
-        (REPLAYING, {}, "actors", "actors=4"),
+        (REPLAYING, {"actors": 0.2, "replay": 2}, "actors", "actors=4"),
         (REPLAYING, {"actors": 0.5}, "learner", "device=cuda"),
         (ROUNDS, {"learner": 0.9, "actors": 0.1}, "actors", "More actors"),
         (ROUNDS, {"learner": 0.9, "actors": 0.6}, "rounds", "more chains"),
