@@ -128,9 +128,9 @@ def test_the_dashboard_explains_a_wrong_folder_and_a_busy_port():
             CliRunner().invoke(app, f"dashboard {command}", catch_exceptions=False)
 
     refused("runs", "runs does not exist")
-    Path("runs/sweep/trial").mkdir(parents=True)
+    Path("runs/a").mkdir(parents=True)
     refused("runs", "runs holds no run")
-    Path("runs/sweep/trial/events").mkdir()
+    Path("runs/a/events").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
-        refused(f"runs --port {port}", f"Port {port} is in use")
+        refused(f"{Path.cwd()} --port {port}", f"Port {port} is in use")
