@@ -43,7 +43,7 @@ def chaos() -> None:
             summary, seconds = _disturbed(cluster, workflow, victims)
         times = [f"{seconds[victim]:.1f}" if victim in seconds else "" for victim in VICTIMS]
         rows.append([name, *times, figure, f"{calm[figure]:.3f}", f"{summary[figure]:.3f}"])
-    table(["", "actor", "store", "learner", "learner's node", "figure", "as is", "after"], rows)
+    table(["", "actor", "store", "learner", "node", "figure", "as is", "after"], rows)
 
 
 def _disturbed(
@@ -68,7 +68,8 @@ def _disturbed(
                 time.time(),
             )
             if victim == "node":
-                cluster.remove_node(node_of(cluster, live["learner 0"]), allow_graceful=False)
+                held = (node_of(cluster, live[role]) for role in ("learner 0", "actor 0"))
+                cluster.remove_node(next(n for n in held if not n.head), allow_graceful=False)
             else:
                 kill(live[victim])
             wait_until(lambda restarts=restarts: at_work(restarts + 1))

@@ -37,6 +37,8 @@ class Roster:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         threads = max(placement.actors, placement.most_actors) + 4
         self.store = Seat("store", 0, {}, {"scheduling_strategy": here, "max_concurrency": threads})
+        if not any(placement.learner.values()):  # and so do MCMC's draws
+            self.learners[0].options["scheduling_strategy"] = here
         self._keep_to_bundles()
 
     @property

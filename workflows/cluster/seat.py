@@ -110,8 +110,9 @@ class Seat:
 
     def vacate(self) -> None:
         if self.handle is not None:
-            ray.kill(self.handle)
             self.life += 1
+            if ray.is_initialized():  # or this call would start a Ray, and an unconfined one
+                ray.kill(self.handle)
         self.handle = self.node = self.duty = None
         self._setup.clear()
 
