@@ -176,3 +176,20 @@ def test_models_of_data_train_on_a_gpu_and_resume_on_the_cpu(train, kind, model,
     summary = train(workflow, steps=600, device="cuda").summary
     assert summary["test_log_likelihood"] > summary["baseline_log_likelihood"]
     assert resume("run", workflow, steps=610, device="cpu").summary["status"] == "finished"
+
+
+@pytest.mark.usefixtures("cluster")
+def test_chains_on_ray_share_a_gpu(train):
+    target, half = ManyWell(dim=4), {"GPU": 0.5}
+    summary = train(MCMC(target=target), steps=2000, actors=2, actor_resources=half).summary
+    assert summary["device"] == "cuda"
+    assert abs(summary["log_z"] - target.log_z) < 4.5 * summary["log_z_se"] < 0.2
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two GPUs")
+@pytest.mark.usefixtures("cluster")
+@pytest.mark.parametrize("objective", ["subtb", "variance"])
+def test_two_learners_train_over_nccl(train, objective):
+    workflow = GFlowNet(env=GRID.env, objective=objective)
+    summary = train(workflow, steps=600, actors=2, learners=2, device="cuda").summary
+    assert (summary["learners"], summary["tv"] <= 0.03) == (2, True)
