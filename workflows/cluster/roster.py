@@ -27,7 +27,8 @@ SHARED_BYTES = 2**20
 
 class Roster:
     def __init__(self, blueprint: Blueprint, parcel: Parcel, placement: Placement) -> None:
-        self._blueprint, self._parcel, self.placement = blueprint, ray.put(parcel), placement
+        self._blueprint, self._parcel, self.placement = blueprint, parcel, placement
+        self._sent = ray.put(parcel)
         self._run = f"{blueprint.name} ({secrets.token_hex(3)})"
         self._dead_nodes: set[str] = set()
         self._preparations: dict[str, Callable[[int], tuple[Any, ...]]] = {}
@@ -59,10 +60,10 @@ class Roster:
         for seat in (seat for seat in seats if seat.handle is None):
             recipe: tuple[Any, ...] = Store, self._blueprint.stream(1, seat.life), _kept
             if seat.kind == "learner":
-                recipe = _unpack, self._parcel, Blueprint.trainer, self.placement.device
+                recipe = _unpack, self._sent, Blueprint.trainer, self.placement.device
             elif seat.kind == "actor":
                 where = Badge(seat.index, seat.life), self.placement.actor_device
-                recipe = _unpack, self._parcel, Blueprint.actor, *where
+                recipe = _unpack, self._sent, Blueprint.actor, *where
             seat.fill(self._run, self._dead_nodes, *recipe)
             self._prepare(seat)
 
@@ -84,6 +85,7 @@ class Roster:
             door = node["NodeManagerAddress"], node["NodeManagerPort"]
             if node["NodeID"] in suspects and not (node["Alive"] and listens(*door)):
                 self._dead_nodes.add(node["NodeID"])
+                self._sent = ray.put(self._parcel)  # or Ray may wait for that node's copy
 
     def make_way(self) -> None:
         """On a cluster that has shrunk, send actors away until the learners fit."""
