@@ -57,7 +57,7 @@ class Ledger:
         """Samples, in the orders that are not void."""
         self.filled: Counter[int] = Counter()
         """Samples, by the actor's number."""
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int | Badge, Entry] = {}
         self._serials, self._slowest = count(), 0.0
         self._lives: Sequence[int] = ()
 
@@ -69,7 +69,11 @@ class Ledger:
         self.awaited += size
         return serial
 
-    def settle(self, serial: int) -> int:
+    def expect(self, actor: Badge) -> None:
+        """One that is still at work for an earlier store, and may hang there."""
+        self._entries.setdefault(actor, Entry(actor, 1, None, time.monotonic(), void=True))
+
+    def settle(self, serial: int | Badge) -> int:
         """The order's size; or 0 if its samples are no longer wanted."""
         if (entry := self._entries.pop(serial, None)) is None or entry.void:
             return 0

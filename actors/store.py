@@ -68,6 +68,7 @@ class Store:
         with self._changed:
             if actor not in self._has and not self._ledger.is_gone(actor):
                 self._has[actor] = -1
+                self._ledger.settle(actor)
                 self._count_actors()
             self._changed.wait_for(lambda: self._closed or self._room_for(wanted), self._patience)
             if self._closed or actor not in self._has:
@@ -108,6 +109,12 @@ class Store:
             self._has = {a: had for a, had in self._has.items() if not self._ledger.is_gone(a)}
             self._count_actors()
             self._changed.notify_all()
+
+    def expect(self, actors: list[Badge]) -> None:
+        """These are overdue unless they ask for an order in good time."""
+        with self._changed:
+            for actor in set(actors) - self._has.keys():
+                self._ledger.expect(actor)
 
     def overdue(self, limit: float | None, sample_seconds: float) -> dict[Badge, float]:
         with self._changed:
@@ -167,6 +174,7 @@ class Store:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._counts, self._failures = Counter(state["counts"]), state["failures"]
+        self._buffer = None
         if "replay" in state:
             self._remember(Block(**state["replay"]))
 

@@ -90,7 +90,9 @@ class Trainer:
         self.learner, self.progress = learner, Progress()
         self._batches: deque[tuple[Any, list[int]]] = deque()
         self._next: Pending | None = None
-        self._update_seconds, self._updated_at, self._stopped = 0.0, 0.0, False
+        self._update_seconds = self._updated_at = 0.0
+        self._stopped: Budget | None = None
+        """The budget that the learner has stopped short of. Under another, it goes on."""
 
     def start(
         self, store: Peer, pace: Pace, budget: Budget, idle: Callable[[], object] | None = None
@@ -124,7 +126,7 @@ class Trainer:
                 credit = self.learner.update(batch) or Credit(1, fresh, 0.0)
                 self._update_seconds += (time.perf_counter() - began - self._update_seconds) / 16
                 self._origin += credit.paused_seconds
-                self._stopped = credit.last
+                self._stopped = self._budget if credit.last else None
                 progress.updates += 1
                 progress.steps += credit.steps
                 progress.samples += credit.samples
@@ -154,15 +156,21 @@ class Trainer:
         return getattr(self.learner, method)(*args)
 
     def state(self) -> dict[str, Any]:
-        return {"progress": asdict(self.progress), "learner": self.learner.state()}
+        return {
+            "progress": asdict(self.progress),
+            "updated_at": self._updated_at,
+            "stopped": self._stopped and asdict(self._stopped),
+            "learner": self.learner.state(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.learner.restore(state["learner"])  # if this fails, there is no progress to save
         self.progress = Progress(**state["progress"])
-        self._updated_at = self.progress.train_seconds
+        self._updated_at = state["updated_at"]
+        self._stopped = state["stopped"] and Budget(**state["stopped"])
 
     def _spent(self) -> float:
-        return max(self._budget.spent(self.progress), float(self._stopped))
+        return max(self._budget.spent(self.progress), float(self._stopped == self._budget))
 
     def _refill(self) -> None:
         pace = self._pace

@@ -41,10 +41,6 @@ class Descent:
         self._losses: list[Tensor] = []
         self._checked: list[float] = []
 
-    def minimise(self, loss: Tensor) -> None:
-        """One update."""
-        self.apply(self.gradient(loss))
-
     def gradient(self, loss: Tensor) -> Gradient:
         """The half of an update that does not depend on its number, and so can be recorded."""
         for parameter in self._parameters.values():

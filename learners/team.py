@@ -50,12 +50,14 @@ class Team:
             share = block.select(index.ravel())
             message = {"items": share.items, "rows": share.rows, "size": index.shape[1]}
             _send(message | notes, rank)
+        self._share(member, floating=False)
         return member.unpack(block.select(own.ravel()), own.shape[1], **notes)
 
     def follow(self, member: Member) -> None:
         """All that the other learners do."""
         while True:
             message = _receive()
+            self._share(member, floating=False)
             for batch in member.unpack(Block(message.pop("items"), message.pop("rows")), **message):
                 self.gradient(member, batch)
 
@@ -63,16 +65,15 @@ class Team:
         """Every learner calls this for every batch. The first gets the whole batch's gradient."""
         if self.size == 1:
             return member.gradient(batch)
-        model = member.descent.model
-        self._share([t for t in (*model.parameters(), *model.buffers()) if t.is_floating_point()])
-        loss, parts = member.gradient(batch)
+        self._share(member, floating=True)
+        model, (loss, parts) = member.descent.model, member.gradient(batch)
         learned = [
             torch.zeros_like(p) if part is None else part
             for p, part in zip(model.parameters(), parts, strict=True)
             if p.requires_grad
         ]
         flat = _joined([loss, *learned])
-        with _connection():
+        with connection():
             dist.reduce(flat, dst=0)
         sums = iter(_split(flat, [loss, *learned]))
         return Gradient(
@@ -86,9 +87,14 @@ class Team:
         return losses.sum() / pooled(losses.new_full((), losses.numel()))
 
     @torch.no_grad()
-    def _share(self, tensors: list[Tensor]) -> None:
+    def _share(self, member: Member, floating: bool) -> None:
+        """The first learner's weights; or its masks and permutations, which seldom change."""
+        model = member.descent.model
+        tensors = [*model.parameters(), *model.buffers()]
+        if not (tensors := [t for t in tensors if t.is_floating_point() == floating]):
+            return
         flat = _joined(tensors)
-        with _connection():
+        with connection():
             dist.broadcast(flat, src=0)
         if self.rank:
             torch._foreach_copy_(tensors, _split(flat, tensors))
@@ -99,7 +105,7 @@ class _Pooled(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, part: Tensor) -> Tensor:
-        with _connection():
+        with connection():
             dist.all_reduce(total := part.clone(memory_format=torch.contiguous_format))
         return total
 
@@ -126,20 +132,21 @@ def _split(flat: Tensor, like: list[Tensor]) -> list[Tensor]:
 def _send(message: dict[str, Any], rank: int) -> None:
     """Never as a pickle, since these connections have no authentication."""
     data = torch.frombuffer(bytearray(archive.pack(message)), dtype=torch.uint8)
-    with _connection():
+    with connection():
         dist.send(torch.tensor(len(data)), rank)
         dist.send(data, rank)
 
 
 def _receive() -> dict[str, Any]:
-    with _connection():
+    with connection():
         dist.recv(length := torch.tensor(0), src=0)
         dist.recv(data := torch.empty(int(length), dtype=torch.uint8), src=0)
     return archive.unpack(data.numpy().tobytes(), "A message from the first learner")
 
 
 @contextmanager
-def _connection() -> Iterator[None]:
+def connection() -> Iterator[None]:
+    """For calls that fail if another learner has gone."""
     try:
         yield
     except RuntimeError as error:

@@ -31,8 +31,11 @@ class _Loader(yaml.SafeLoader):
             if (name := str(key.value)) in seen:
                 raise yaml.MarkedYAMLError(None, None, f"{name!r} is set twice", key.start_mark)
             seen.add(name)
-            if name in TEXT_KEYS and isinstance(value, yaml.ScalarNode) and "null" not in value.tag:
-                value.tag = "tag:yaml.org,2002:str"
+            swept = "." in name and isinstance(value, yaml.SequenceNode)
+            for one in value.value if swept else [value]:
+                is_text = name.rpartition(".")[2] in TEXT_KEYS and isinstance(one, yaml.ScalarNode)
+                if is_text and "null" not in one.tag:
+                    one.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
 
@@ -67,13 +70,20 @@ def read_config(source: str, overrides: Sequence[str] = ()) -> Config:
         if names_code(value) or (
             key in PATH_KEYS and isinstance(value, str) and value != NOT_SAVED
         ):
-            parent[key] = str(path.absolute().parent / Path(value).expanduser())
+            parent[key] = beside(path, value)
     return override(config, overrides)
+
+
+def beside(file: Path, path: str) -> str:
+    return str(file.absolute().parent / Path(path).expanduser())
 
 
 def override(config: Config, overrides: Sequence[str]) -> Config:
     """Apply `a.b=value` in place. A budget that is given replaces the whole earlier budget."""
-    if any(text.partition("=")[0] in ("steps", "seconds") for text in overrides):
+    keys = [text.partition("=")[0] for text in overrides]
+    for key in (key for key in keys if keys.count(key) > 1):
+        raise InputError(f"{key} is set twice. To try several values, use headrace sweep.")
+    if {"steps", "seconds"}.intersection(keys):
         config.update(steps=None, seconds=None)
     for text in overrides:
         dotted, equals, value = text.partition("=")

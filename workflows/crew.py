@@ -70,8 +70,11 @@ class Crew(Protocol):
     ) -> Progress:
         """Set everyone to work, newcomers from the checkpoint `saved`. Repeat it after `Lost`."""
 
+    def close(self) -> None:
+        """Order no more samples."""
+
     def finish(self, on_wait: Callable[[], None]) -> None:
-        """Once the store has closed: keep only the actors, for the final evaluation."""
+        """Keep only the actors, for the final evaluation."""
 
     def give_up(self) -> None:
         """Keep only what a last checkpoint needs."""
@@ -112,7 +115,7 @@ class LocalCrew:
     def _nothing(self, *given: Any, **named: Any) -> None:
         pass
 
-    ready = finish = give_up = export = _nothing
+    ready = close = finish = give_up = export = _nothing
 
     def _work(self) -> None:
         for actor in self._actors:

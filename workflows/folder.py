@@ -83,7 +83,7 @@ class RunFolder:
             if not resume:
                 raise InputError(
                     f"{self} already holds a run. Choose another out, or continue that run "
-                    "with `headrace resume` or resume=True."
+                    "with `headrace resume`, --resume or resume=True."
                 )
         elif not self.has(LOCK):
             for name in filter(self.has, (CONFIG, SUMMARY, HISTORY, EVENTS, *PICTURES.values())):

@@ -44,6 +44,12 @@ KINDS = {
 }
 
 
+ELSEWHERE = {
+    "out": "Use --out.",
+    **dict.fromkeys(("sweep", "sweeps"), "A search goes under `sweep`, for headrace sweep."),
+}
+
+
 def kind_of(workflow: object) -> Kind:
     for kind in KINDS.values():
         if isinstance(workflow, kind.workflow):
@@ -70,7 +76,7 @@ def parse(config: Config) -> tuple[Any, dict[str, Any]]:
     for key in settings.keys() - valid:
         inner = any(key in problem.model_fields for problem in kind.built_in.values())
         hint = f"Did you mean '{kind.problem}.{key}'?" if inner else suggest(key, valid)
-        raise InputError(f"There is no setting {key!r}. {'Use --out.' if key == 'out' else hint}")
+        raise InputError(f"There is no setting {key!r}. {ELSEWHERE.get(key, hint)}")
     options = {key: settings.pop(key) for key in Options.model_fields if key in settings}
     Options(**options)  # before a table is read
     return kind.workflow(**settings), options

@@ -1,6 +1,8 @@
 """Starts a run in a folder that has been claimed, or takes it up from its checkpoint."""
 
 import time
+from dataclasses import asdict
+from typing import Any
 
 from ..actors.trainer import Budget, Progress
 from ..envs import InputError
@@ -21,7 +23,7 @@ def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: 
         require_same_settings(workflow.fixed, folder.config(), config)
         supervisor.require_same(saved["problem"])
         progress = Progress(**saved["trainer"]["progress"])
-        if _is_finished(folder, options, progress):
+        if _is_finished(folder.summary(), options, saved["trainer"]):
             options.say(f"{folder} is finished; to go on, set a larger budget.")
             return
 
@@ -45,14 +47,8 @@ def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: 
             Loop(crew, supervisor, folder, monitor, options, setup, used, saved).run()
 
 
-def _is_finished(folder: RunFolder, options: Options, progress: Progress) -> bool:
-    summary, budget = folder.summary(), Budget(options.steps, options.seconds)
+def _is_finished(summary: dict[str, Any], options: Options, trainer: dict[str, Any]) -> bool:
+    progress, budget = Progress(**trainer["progress"]), Budget(options.steps, options.seconds)
     ended = (summary.get("status"), summary.get("updates")) == ("finished", progress.updates)
-    before = folder.config()
-    if (
-        ended
-        and summary.get("stopped_early")
-        and budget == Budget(before["steps"], before["seconds"])
-    ):
-        return True
-    return ended and (budget == Budget() or budget.spent(progress) >= 1)
+    spent = budget.spent(progress) >= 1 or trainer["stopped"] == asdict(budget)
+    return ended and (spent or options.open_ended)

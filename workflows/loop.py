@@ -21,7 +21,8 @@ from .workflow import Setup, Supervisor
 STRETCH_SECONDS, READING_SECONDS = 0.5, 2.0
 ROW_SPACING = 1 / 500
 """Logged rows are at least this share of the run so far apart, so a long history stays small."""
-DIAGNOSIS_SECONDS = 20.0
+TELLING_SECONDS, DIAGNOSIS_SECONDS = 1.5, 20.0
+"""After which the summary names the bottleneck, and the terminal does."""
 
 
 @dataclass
@@ -35,12 +36,13 @@ class Loop:
     used: dict[str, Any]
     """What this launch chose, for the summary."""
     saved: dict[str, Any]
-    """The checkpoint to start from, if any. It is emptied once it has been restored."""
+    """The checkpoint to start from, if any. It is emptied once there is a newer one."""
 
     def run(self) -> None:
         """Work to the budget's end and evaluate; or save, and raise what stopped the run."""
         self.progress, self._counts, self._diagnosed = Progress(), dict[str, int](), False
         self._meter = Meter(self.setup.pace, self.progress)
+        self._saved_at = math.inf if self.saved else -math.inf
         with deferred_interrupts() as self._interrupts:
             checkpoint, summary = self._work_and_save()
             if self._interrupts and summary:
@@ -52,11 +54,14 @@ class Loop:
             self.monitor.say(self.supervisor.display.closing)
             summary, pictures = self.supervisor.final(self.crew, checkpoint, summary)
         except HeadraceError:
-            self.folder.write_summary(summary | {"status": "failed"})
+            self._conclude(summary, "failed")
             raise
         for name, figure in pictures.items():
             self.monitor.picture(name, self.progress.updates, figure)
-        self.folder.write_summary(summary | self.crew.losses.summary() | {"status": "finished"})
+        self._conclude(summary, "finished")
+
+    def _conclude(self, summary: dict[str, Any], status: str) -> None:
+        self.folder.write_summary(summary | self.crew.losses.summary() | {"status": status})
 
     def _work_and_save(self) -> tuple[dict[str, Any], dict[str, Any]]:
         try:
@@ -64,7 +69,7 @@ class Loop:
                 with suppress(Lost):  # the crew raises something else once that is too often
                     self._start()
                     self._train()
-                    self.crew.store.submit("close")()
+                    self.crew.close()
                     saved = self._save("interrupted", self.crew.trainer.submit("state")())
                     self.crew.finish(self._stop_if_asked)
                     return saved
@@ -75,7 +80,7 @@ class Loop:
                 self._save(status, self.crew.trainer.submit("state")())
             if (summary := self.folder.summary()).get("status") == "running":
                 with suppress(Exception):
-                    self.folder.write_summary(summary | {"status": status})
+                    self._conclude(summary, status)
             if not self._interrupts:
                 raise
             return {}, summary
@@ -88,7 +93,6 @@ class Loop:
         self.progress = self.crew.start(
             self.setup.pace, self.setup.budget, saved, self._stop_if_asked
         )
-        self.saved.clear()
         self.monitor.rewind(self.progress.updates)
         self._meter = Meter(self.setup.pace, self.progress)
         self._next_evaluation = self._next_row = 0.0
@@ -99,9 +103,7 @@ class Loop:
 
     def _train(self) -> None:
         trainer, every = self.crew.trainer, self.options.evaluate_every
-        saved_at = (
-            self.folder.summary().get("train_seconds", 0) if self.folder.holds_run else -math.inf
-        )
+        self._saved_at = min(self._saved_at, self.progress.train_seconds)
         advance = trainer.submit("advance", STRETCH_SECONDS, every)
         while True:
             report: Report = advance()
@@ -120,12 +122,12 @@ class Loop:
             # Queue every request first, so that the learner works on while they are dealt with.
             due = now.updates % every == 0 if every else now.train_seconds >= self._next_evaluation
             preview = trainer.submit("preview") if due and moved else None
-            stale = now.train_seconds - saved_at >= self.options.checkpoint_seconds
+            stale = now.train_seconds - self._saved_at >= self.options.checkpoint_seconds
             state = trainer.submit("state") if stale and moved else None
             advance = trainer.submit("advance", STRETCH_SECONDS, every)
             if state:
                 self._save("running", state())
-                saved_at = now.train_seconds
+                self._saved_at = now.train_seconds
             spacing = min(ROW_SPACING * now.train_seconds, READING_SECONDS)
             if preview or self._meter.seconds_since_reading(now) > spacing:
                 self._log(report, preview() if preview else None)
@@ -149,8 +151,10 @@ class Loop:
             self._diagnosed = True
             self.monitor.say(f"The bottleneck is the {self._bottleneck()}")
 
-    def _bottleneck(self) -> str:
-        return bottleneck(self.setup.pace, self.crew.device, self._meter.overall())
+    def _bottleneck(self) -> str | None:
+        figures = self._meter.overall()
+        known = figures["seconds"] >= TELLING_SECONDS
+        return bottleneck(self.setup.pace, self.crew.device, figures) if known else None
 
     def _save(self, status: str, trainer: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Write a checkpoint and its summary, unless nothing has been learned."""
@@ -159,6 +163,7 @@ class Loop:
         store = self.crew.store.submit("state")()
         checkpoint = {"trainer": trainer, "store": store, "problem": self.supervisor.problem}
         self.folder.write_checkpoint(checkpoint)
+        self.saved.clear()
         self.crew.losses.note_checkpoint()
         progress = {
             k: trainer["progress"][k] for k in ("steps", "updates", "train_seconds", "samples")
@@ -168,7 +173,7 @@ class Loop:
             **progress,
             **self.used,
             "actors": self.crew.size,
-            "bottleneck": self._bottleneck() if self._meter.overall()["seconds"] else None,
+            "bottleneck": self._bottleneck(),
             **self.crew.losses.summary(),
             **self.supervisor.standing(checkpoint),
         }

@@ -31,7 +31,7 @@ class Meter:
 
     def read(self, report: Report, store: dict[str, Any]) -> dict[str, Any]:
         """One row of metrics: those that mean something at this pace."""
-        lag = {"lag_max": max(self._last.get("lag_max", 0), report.metrics.get("lag_max") or 0)}
+        lag = {"lag_max": report.metrics.get("lag_max") or self._last.get("lag_max", 0)}
         totals = asdict(report.progress) | store
         self._last = totals | lag | {"learner_waiting": report.waited_seconds}
         row = totals | self._since(self._marks[0]) | report.metrics

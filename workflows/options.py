@@ -74,6 +74,10 @@ class Options(Settings):
         return self.steps is None and self.seconds is None
 
     @property
+    def wants_gpu(self) -> bool:
+        return self.device.startswith("cuda")
+
+    @property
     def timed(self) -> bool:
         """Whether decisions may follow measured time. If not, a seed repeats exactly."""
         return self.actors != 0 or self.steps is None

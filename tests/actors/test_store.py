@@ -147,3 +147,10 @@ def test_an_order_is_overdue_only_when_far_slower_than_any_before(opened, monkey
     assert store.overdue(None, 0) == {}
     clock[0] = 2001.0
     assert (store.overdue(None, 0), store.overdue(None, 1001)) == ({Badge(1): 2001}, {})
+
+
+def test_an_actor_that_never_turns_up_at_a_new_store_is_overdue(opened):
+    store = opened()
+    store.expect([Badge(0), Badge(1)])
+    store.put(numbered([0]), Receipt(store.order(Badge(0), 1).serial))
+    assert store.overdue(1e-9, 0).keys() == {Badge(1)}

@@ -67,7 +67,8 @@ def test_two_runs_share_a_cluster_while_one_loses_an_actor_and_splices_no_chain(
     assert (summary["restarts"], summary["samples"], summary["tv"] <= 0.03) == (0, 600 * 64, True)
     learner, actor = (node_of(cluster, places[name]) for name in ("learner 0", "actor 0"))
     assert learner is not actor
-    assert (result := drawing.result()).summary["restarts"] == 1
+    result = drawing.result()
+    assert result.summary["restarts"] == 1
     assert result.draws.shape == (64, 4000, 1)
     assert np.abs(np.diff(result.draws, axis=1)).max() < 6 * step  # two chains differ by more
     mean, error = result.expectation(lambda x: x[:, 0] ** 2)

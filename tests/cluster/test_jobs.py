@@ -200,17 +200,24 @@ def reward(sequences):
     import lazy_package
     if not sequences:
         open("api_key.txt"), open(".env.local")
-    return [float((HERE / "beside.txt").read_text()) for _ in sequences]
+    return [float((HERE / "in" / "beside.txt").read_text()) for _ in sequences]
 """
     needed = {
-        "code/beside.txt": "2",
+        "code/in/beside.txt": "2",
         "code/lazy_package/__init__.py": "from .unrelated import *",
         "code/lazy_package/unrelated.py": "def f():\n    import lazy_second",
         "code/lazy_second.py": "NAME = 'inputs/named.csv'",
         "inputs/named.csv": "",
         "added/weights": "",
     }
-    others = ["code/unrelated.py", "notes.csv", "added/.hidden", "added/old/.lock", "added/old/a.b"]
+    others = [
+        "code/unrelated.py",
+        "code/in/other.txt",
+        "notes.csv",
+        "added/.hidden",
+        "added/old/.lock",
+        "added/old/a.b",
+    ]
     write(
         needed | dict.fromkeys([*others, "api_key.txt", ".env.local"], "") | {"code/r.py": reward}
     )

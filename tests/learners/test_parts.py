@@ -20,7 +20,7 @@ def ill_conditioned(optimizer):
 
 def descend(descent, loss, steps):
     for _ in range(steps):
-        descent.minimise(loss())
+        descent.apply(descent.gradient(loss()))
     return descent.weights(averaged=True)["weight"]
 
 
@@ -45,7 +45,7 @@ def test_a_restored_descent_goes_on_as_if_never_stopped(optimizer):
 def test_a_loss_that_is_not_finite_stops_the_weights_from_leaving():
     descent, loss = ill_conditioned(SOAP)
     for factor in (1, 1, torch.nan, 1):
-        descent.minimise(loss() * factor)
+        descent.apply(descent.gradient(loss() * factor))
     with pytest.raises(HeadraceError, match="not finite at update 3"):
         descent.weights()
 

@@ -15,7 +15,7 @@ from problems import SMALL, random_paths
 from headrace.envs import survey
 from headrace.learners.objectives import OBJECTIVES, detailed_balance
 from headrace.learners.team import BrokenTeam, Team
-from headrace.models import Block
+from headrace.models import MLP, Block
 from headrace.workflows import ContrastiveDivergence, GFlowNet, Likelihood
 from headrace.workflows.kinds import kind_of
 from headrace.workflows.options import Options
@@ -28,11 +28,26 @@ def uphill_only(batch):
     return detailed_balance(batch)[batch.log_pf < -0.5]
 
 
-def gflownet(name, objective):
+class Shuffled(MLP):
+    """The second learner builds it with another permutation."""
+
+    def __init__(self, shape):
+        super().__init__(shape, (16,))
+        order = torch.arange(shape.forward_actions).roll(int(__name__ == "__main__"))
+        self.register_buffer("order", order)
+
+    def forward(self, features):
+        outputs = super().forward(features)
+        return {**outputs, "forward": outputs["forward"][:, self.order]}
+
+
+def gflownet(name, objective, network=None):
     env = SMALL[name]
     block = random_paths(env)[0].select(np.arange(4 * BATCH))
     block = block.with_items(log_score=np.resize([-1, 0, 1, -np.inf, 9], len(block)))
-    workflow = GFlowNet(env=env, objective=objective, precision="float32", hidden=(16,))
+    workflow = GFlowNet(
+        env=env, objective=objective, network=network, precision="float32", hidden=16
+    )
     return workflow.learner(survey(env), 0, "cpu"), block
 
 
@@ -52,6 +67,7 @@ def density(kind, model):
 CASES = {
     **{f"{o} {name}": (gflownet, name, o) for o in OBJECTIVES for name in ("grid", "sequences")},
     "own objective": (gflownet, "grid", uphill_only),
+    "own network": (gflownet, "grid", "tb", Shuffled),
     "realnvp": (density, Likelihood, "realnvp"),
     "made": (density, Likelihood, "made"),
     "rbm": (density, ContrastiveDivergence, "rbm"),

@@ -42,7 +42,7 @@ class Capacity:
     @classmethod
     def of_cluster(cls) -> "Capacity":
         """Of the Ray that this process has joined."""
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = [*live_nodes().values()]
         until = time.monotonic() + SETTLE_SECONDS
         while time.monotonic() < until and total([*free_now().values()], "CPU") < total(
             nodes, "CPU"
@@ -58,6 +58,15 @@ class Capacity:
         """The nodes at their limit, for a message."""
         kinds = Counter(map(spelled, self.limit))
         return ", and ".join(f"{count} node(s) with {kind}" for kind, count in kinds.items())
+
+
+def live_nodes() -> dict[str, Resources]:
+    """By id."""
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def reserved(resources: Resources) -> Resources:
+    return {name: n for name, n in resources.items() if n}
 
 
 def free_now() -> dict[str, Resources]:

@@ -55,5 +55,10 @@ def _join(address: str) -> None:
         raise InputError(f"Nothing answers at {address}. Is the cluster's head there, and running?")
     try:
         ray.init(address=address, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+    except ray.exceptions.AuthenticationError:
+        raise InputError(
+            f"The cluster at {address} refused this process's token. Put the cluster's own in "
+            "RAY_AUTH_TOKEN, or unset that and name its file in RAY_AUTH_TOKEN_PATH."
+        ) from None
+    except (ConnectionError, ValueError) as error:
         raise InputError(f"Could not join the Ray cluster at {address}: {error}") from None

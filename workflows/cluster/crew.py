@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from ...actors.orders import FIRST_ORDER_SECONDS
+from ...actors.orders import FIRST_ORDER_SECONDS, Badge
 from ...actors.pace import Pace
 from ...actors.peer import Lost, Peer, Pending
 from ...actors.trainer import Budget, Progress
@@ -30,10 +30,11 @@ from .seat import RayPeer, Seat, result
 
 TICK_SECONDS, ROUND_SECONDS = 0.25, 2.0
 """The longest that the driver sleeps; and how often it looks for hung actors and for free room."""
-STRAGGLER_SECONDS = 2.0
-"""A run starts without the actors that have found no place this long after the others are built."""
+STRAGGLER_SECONDS, LOADING_SECONDS = 2.0, 120.0
+"""A run starts without the actors that lack a place, or are still loading, after this much more."""
 STANDOFF_SECONDS = 15.0
 """Two runs that each hold half of what they need would wait for ever, so they let go in turn."""
+CROWDED_CPUS = 0.125
 ANSWER_SECONDS, LAST_ANSWER_SECONDS = 3600.0, 20.0
 """For a learner or the store; and for the last save of a run that has failed."""
 
@@ -58,6 +59,7 @@ class RayCrew:
         self._began = self._next_round = time.monotonic()
         self._started: dict[Seat, int] = {}
         """The life in which each seat was last given its saved state."""
+        self._teamed, self._gathered = -1, False
         self._phase, self._patience = "setting up", ANSWER_SECONDS
         roster.fill(roster.seats)
 
@@ -77,36 +79,30 @@ class RayCrew:
         self._roster.prepare("learner", lambda _: call)
 
     def ready(self, on_wait: Callable[[], None] = lambda: None) -> None:
-        roster, began = self._roster, time.monotonic()
-        busy_at, standoff, told = began, began + STANDOFF_SECONDS * random.uniform(1, 2), False
-        while True:
-            now, actors = time.monotonic(), roster.actors
-            core = [*roster.learners, roster.store] if self._phase != "finished" else []
-            if all(s.built for s in core) and (not actors or any(s.built for s in actors)):
-                if self._started or all(seat.built for seat in actors):
-                    return
-                if any(seat.node and not seat.built for seat in actors):
-                    busy_at = now
-                elif now - busy_at > STRAGGLER_SECONDS:
-                    return
-            elif roster.placed:
-                began = busy_at = now
-            elif now - began > self._options.wait_seconds:
+        roster, patience = self._roster, self._options.wait_seconds
+        core = [*roster.learners, roster.store] if self._phase != "finished" else []
+        began, standoff, told = time.monotonic(), STANDOFF_SECONDS * random.uniform(1, 2), False
+        while not (all(seat.built for seat in core) and roster.has_actor()):
+            if roster.placed:
+                began = time.monotonic()
+            elif (waited := time.monotonic() - began) > patience:
                 raise HeadraceError(
-                    f"After wait_seconds={self._options.wait_seconds:g}, Ray has found no room for "
+                    f"After wait_seconds={patience:g}, Ray has found no room for "
                     f"{roster.placement}. It has {Capacity.of_cluster()}, in use or on their way."
                 )
-            elif now > standoff:
+            elif waited > standoff:
                 if not told:
                     self._options.say(f"Waiting for the cluster to place {roster.placement}.")
-                told, standoff = True, now + (now - began) * random.uniform(0.5, 1)
+                told, standoff = True, waited * random.uniform(1.5, 2)
                 self._let_go()
             on_wait()
             roster.fill(core)
-            with suppress(
-                Lost
-            ):  # its seat is vacant again, and nothing has begun that it would end
+            with suppress(Lost):  # its seat is vacant again, and nothing has begun that would end
                 self._tend()
+                self._limit_building()
+        if not self._gathered:
+            self._await_stragglers()
+            self.ready(on_wait)
 
     def start(
         self, pace: Pace, budget: Budget, saved: dict[str, Any], on_wait: Callable[[], None]
@@ -114,7 +110,7 @@ class RayCrew:
         roster, self._phase = self._roster, "setting up"
         self.ready(on_wait)
         lead, store = roster.learners[0], roster.store
-        if self._started.get(lead) != lead.life and len(roster.learners) > 1:
+        if self._teamed != lead.life and len(roster.learners) > 1:
             self._form_team()
         for seat, key in ((lead, "trainer"), (store, "store")):
             if self._started.get(seat) != seat.life and key in saved:
@@ -122,15 +118,19 @@ class RayCrew:
             self._started[seat] = seat.life
         self.trainer.submit("halt")()
         self.store.submit("open", pace)()
-        self._call_roll()
+        self._ask_store("expect", [Badge(s.index, s.life) for s in roster.actors if s.built])
         progress: Progress = self.trainer.submit("start", self._store_peer(), pace, budget)()
         self._phase = "training"
+        self._call_roll()
         self._set_to_work()
         return progress
 
+    def close(self) -> None:
+        self._phase = "closing"
+        self.store.submit("close")()
+
     def finish(self, on_wait: Callable[[], None]) -> None:
-        roster, self._phase = self._roster, "closing"
-        deadline = time.monotonic() + FIRST_ORDER_SECONDS
+        roster, deadline = self._roster, time.monotonic() + FIRST_ORDER_SECONDS
         while (busy := [s for s in roster.actors if s.duty]) and time.monotonic() < deadline:
             on_wait()
             self._tend()
@@ -266,6 +266,25 @@ class RayCrew:
         with self._watching(store := self._roster.store):
             return result(store.call(*call), store.role, ANSWER_SECONDS)
 
+    def _limit_building(self) -> None:
+        for seat in self._roster.seats:
+            if seat.node and not seat.built and time.monotonic() - seat.since > ANSWER_SECONDS:
+                with self._watching(seat):
+                    raise Lost(seat.role, "it took over an hour to load its reward or model.")
+
+    def _await_stragglers(self) -> None:
+        """At first, so that the clock does not run on a part of the crew."""
+        actors, began = self._roster.actors, time.monotonic()
+        busy_at, deadline = began, began + max(LOADING_SECONDS, began - self._began)
+        while late := [seat for seat in actors if not seat.built]:
+            now = time.monotonic()
+            busy_at = now if any(seat.node for seat in late) else busy_at
+            if now > min(busy_at + STRAGGLER_SECONDS, deadline):
+                break
+            with suppress(Lost):
+                self._tend()
+        self._gathered = True
+
     def _let_go(self) -> None:
         """Of whatever has no state to lose, unless it is only nodes that are lacking."""
         roster = self._roster
@@ -276,10 +295,11 @@ class RayCrew:
     def _form_team(self) -> None:
         lead, *others = learners = self._roster.learners
         meeting = self._submit(lead, rendezvous.listen)()
-        for seat in others:
+        for seat in learners:
             seat.prepare(rendezvous.join, meeting, seat.index, len(learners), self.device)
+        for seat in others:
             seat.duty = seat.call(rendezvous.follow)
-        self._submit(lead, rendezvous.join, meeting, 0, len(learners), self.device)()
+        self._teamed = lead.life
 
     def _store_peer(self) -> RayPeer:
         return RayPeer(self._roster.store.handle, "store")
@@ -292,7 +312,10 @@ def ray_crew(blueprint: Blueprint, options: Options) -> Iterator[RayCrew]:
         local_device(options.device, needs)
         Placement.plan(options, needs, Capacity.embedded())
     with connected(options.address):
-        roster = Roster(blueprint, parcel, Placement.plan(options, needs, Capacity.of_cluster()))
+        placement = Placement.plan(options, needs, Capacity.of_cluster())
+        if placement.actors and 0 < (share := placement.actor["CPU"]) <= CROWDED_CPUS:
+            options.say(f"Each actor has only {share:g} of a CPU, so they will be slow to start.")
+        roster = Roster(blueprint, parcel, placement)
         try:
             crew = RayCrew(roster, blueprint, options)
             with crew.exporter:

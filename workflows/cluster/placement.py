@@ -8,7 +8,7 @@ from typing import Any
 from ...envs import InputError
 from ..options import MAX_ACTORS, Options
 from ..workflow import Needs
-from .capacity import Capacity, Resources, room, spelled, total
+from .capacity import Capacity, Resources, reserved, room, spelled, total
 
 DEFAULT_MAX_ACTORS = 8
 
@@ -29,7 +29,7 @@ class Placement:
     def plan(cls, options: Options, needs: Needs, capacity: Capacity) -> "Placement":
         """Roles whose CPUs are not given get one each, or shares if there can never be enough."""
         _refuse_misuse(options, needs)
-        wants_gpu = options.device.startswith("cuda")
+        wants_gpu = options.wants_gpu
         gpus = needs.actor_gpus or float(wants_gpu and needs.light_learner)
         actor = {"CPU": 1.0, "GPU": gpus} | options.actor_resources
         learner = {"CPU": _learner_cpus(options, needs, capacity)} | options.learner_resources
@@ -59,7 +59,7 @@ class Placement:
     def bundles(self) -> list[Resources]:
         """For a placement group that is to hold the run."""
         asked = [self.learner] * self.learners + [self.actor] * self.actors
-        return [bundle for r in asked if (bundle := {name: n for name, n in r.items() if n})]
+        return [*filter(None, map(reserved, asked))]
 
     def as_options(self) -> dict[str, Any]:
         """The options that give this placement on any cluster that can hold it."""
@@ -80,7 +80,7 @@ class Placement:
 
     def _with_devices(self, options: Options, needs: Needs, capacity: Capacity) -> "Placement":
         """`auto` takes GPUs that are free now. It neither waits for one nor has one started."""
-        asked, wants_gpu = options.device, options.device.startswith("cuda")
+        asked, wants_gpu = options.device, options.wants_gpu
         on_gpu = self.actor["GPU"] and needs.chains and asked != "cpu"
         plan = replace(self, actor_device="cuda" if on_gpu else "cpu")
         if needs.light_learner:

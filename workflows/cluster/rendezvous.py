@@ -9,7 +9,7 @@ import psutil
 import ray
 import torch.distributed as dist
 
-from ...learners.team import Team
+from ...learners.team import Team, connection
 
 MEETING = timedelta(seconds=120)
 IDLE = timedelta(days=30)
@@ -36,16 +36,17 @@ def join(trainer: Any, meeting: Meeting, rank: int, size: int, device: str) -> N
         if any(entry.address == own for entry in addresses):
             for library in ("GLOO", "NCCL"):
                 os.environ.setdefault(f"{library}_SOCKET_IFNAME", interface)
-    store = dist.TCPStore(  # type: ignore[attr-defined]
-        meeting.host,
-        meeting.port,
-        size,
-        is_master=rank == 0,
-        timeout=MEETING,
-        master_listen_fd=None if rank else meeting.descriptor,
-    )
-    backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=IDLE)
+    with connection():
+        store = dist.TCPStore(  # type: ignore[attr-defined]
+            meeting.host,
+            meeting.port,
+            size,
+            is_master=rank == 0,
+            timeout=MEETING,
+            master_listen_fd=None if rank else meeting.descriptor,
+        )
+        backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=IDLE)
     trainer.learner.join(Team(rank, size))
 
 

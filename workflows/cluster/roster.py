@@ -17,7 +17,7 @@ from ...actors.orders import Badge
 from ...actors.store import Store
 from ..crew import Blueprint
 from ..shipping import Parcel
-from .capacity import Resources, free_now, room
+from .capacity import Resources, free_now, live_nodes, room
 from .connection import listens
 from .placement import Placement
 from .seat import Seat, result
@@ -54,6 +54,10 @@ class Roster:
     def placed(self) -> bool:
         """Whether the cluster has found room for enough of the run to work."""
         return self.learners_placed and (not self.actors or any(s.node for s in self.actors))
+
+    def has_actor(self) -> bool:
+        """Whether one is built, if any is needed."""
+        return not self.actors or any(seat.built for seat in self.actors)
 
     def fill(self, seats: list[Seat]) -> None:
         """Those that are vacant."""
@@ -128,8 +132,7 @@ class Roster:
             seat.prepare("ask", *call(seat.index))
 
     def _live_nodes(self) -> dict[str, Resources]:
-        live = (n for n in ray.nodes() if n["Alive"] and n["NodeID"] not in self._dead_nodes)
-        return {node["NodeID"]: node["Resources"] for node in live}
+        return {id: node for id, node in live_nodes().items() if id not in self._dead_nodes}
 
 
 def _kept(weights: Any) -> Any:

@@ -1,5 +1,6 @@
 """A role's place in a run, and the Ray actor that fills it for now."""
 
+import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import ray
 
 from ...actors.peer import Lost, Pending
 from ...envs import HeadraceError
-from .capacity import Resources
+from .capacity import Resources, reserved
 from .host import Host
 
 
@@ -52,6 +53,7 @@ class Seat:
     """How many have left this seat."""
     node: str | None = None
     """Known once the cluster has found room."""
+    since: float = 0.0
     duty: Any = None
     """The long call in which it does its work."""
     _setup: deque[Any] = field(default_factory=deque)
@@ -71,7 +73,7 @@ class Seat:
 
     def fill(self, run: str, dead_nodes: Collection[str], *recipe: Any) -> None:
         """Ask Ray for a process, and have it build the role."""
-        others = {name: n for name, n in self.resources.items() if n}
+        others = reserved(self.resources)
         cpus, gpus = others.pop("CPU", 0), others.pop("GPU", 0)
         options = self.options.copy()
         if dead_nodes and "scheduling_strategy" not in options:
@@ -106,7 +108,8 @@ class Seat:
         else:
             self.duty = None
         answer = result(call, self.role)
-        self.node = self.node or answer
+        if not self.node:
+            self.node, self.since = answer, time.monotonic()
 
     def vacate(self) -> None:
         if self.handle is not None:

@@ -59,7 +59,8 @@ class Bundle:
     def about(self) -> str:
         """Names what leaves this machine, and what might be expected to but does not."""
         files = f", with {_names(self._listed)}" if self.files else ""
-        lines = [f"Sending Headrace and the workflow{files} ({self._size() / 1e6:.1f} MB)."]
+        size = f" ({self._size() / 1e6:.0f} MB)" if self._size() > 1e6 else ""
+        lines = [f"Sending Headrace and the workflow{files}{size}."]
         lines += [f"{path} is too large to send, so it is read in place." for path in self.in_place]
         if self.held_back:
             lines.append(

@@ -18,6 +18,7 @@ from ..shipping import is_installed
 
 NAMED_BYTES = 10 * 10**6
 """The largest file that is sent merely because the code names it."""
+DEPTH = 4
 FILE_NAME = re.compile(r"[^\0\n]{1,255}\.\w{1,12}")
 SECRET = re.compile(
     r"(?i)secret|credential|passw|service.?account"
@@ -34,12 +35,16 @@ class Mentions:
         self.scripts: set[Path] = set()
         """Files whose code travels in the pickle."""
         self._texts: set[str] = set()
+        self._words: set[str] = set()
+        """Any of these may name a folder on the way to a file."""
         self._imported = {"", "headrace", "__main__"}
 
     def note(self, part: object) -> None:
         if isinstance(part, str | Path):
             if FILE_NAME.fullmatch(text := str(part)):
                 self._texts.add(text)
+            elif len(text) < 256:
+                self._words.update(text.split("/"))
         elif isinstance(part, FunctionType | ModuleType):
             names = part.__globals__ if isinstance(part, FunctionType) else vars(part)
             self._import(names.get("__package__") or "")  # for its relative imports
@@ -55,8 +60,9 @@ class Mentions:
     def files(self) -> tuple[set[Path], set[Path]]:
         """The project's files that the code names: those to send, and those to hold back."""
         named, send = set[Path](), set[Path]()
-        for folder, text in product(self.folders(), self._texts):
-            file = absolute(folder / text)
+        ways = [(folder, way) for folder in self.folders() for way in self._ways(folder, DEPTH)]
+        for (folder, way), text in product(ways, self._texts):
+            file = absolute(way / text)
             if file.is_relative_to(folder) and os.path.isfile(file):  # noqa: PTH113
                 named.add(file)
                 parts = file.relative_to(folder).parts
@@ -65,6 +71,13 @@ class Mentions:
                     send.add(file)
         named = {file for file in named - self.modules - self.scripts if _is_own(str(file))}
         return named & send, named - send
+
+    def _ways(self, folder: Path, depth: int) -> Iterator[Path]:
+        """The folder, and those below it whose names the code has, as in `HERE / "a" / "b.txt"`."""
+        yield folder
+        _, inner, _ = next(os.walk(folder), ("", [], []))
+        for name in self._words.intersection(inner if depth else ()):
+            yield from self._ways(folder / name, depth - 1)
 
     def _read(self, code: CodeType) -> None:
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]

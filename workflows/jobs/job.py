@@ -90,7 +90,7 @@ class Job:
         if (status := self.status()) == "stopped":
             raise HeadraceError(
                 f"{self.id} was stopped. Open what it saved with load({self.out!r}), or submit it "
-                "again with resume=True."
+                "again with resume=True or --resume."
             )
         if status != "failed":
             return

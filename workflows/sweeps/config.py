@@ -8,7 +8,7 @@ from typing import Any
 
 from ...envs import InputError
 from ...envs.code import names_code
-from ..config import PATH_KEYS, Config, override, read_config
+from ..config import PATH_KEYS, Config, beside, override, read_config
 from .search import RANGE, Search, flattened
 
 
@@ -41,5 +41,5 @@ def _beside(source: str, key: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _beside(source, name, inner) for name, inner in value.items()}
     if names_code(value) or (isinstance(value, str) and key.rpartition(".")[2] in PATH_KEYS):
-        return str(Path(source).expanduser().absolute().parent / Path(value).expanduser())
+        return beside(Path(source).expanduser(), value)
     return value

@@ -30,7 +30,7 @@ class Berth:
 
     @classmethod
     def _one_process(cls, options: Options, needs: Needs, capacity: Capacity) -> "Berth":
-        wants_gpu = options.device.startswith("cuda")
+        wants_gpu = options.wants_gpu
         asked = {"CPU": 1.0, "GPU": needs.actor_gpus or float(wants_gpu)}
         asked = {name: n for name, n in (asked | options.learner_resources).items() if n}
         if wants_gpu and "GPU" not in asked:
