@@ -125,9 +125,11 @@ def test_every_query_of_the_grafana_dashboard_returns_data(prometheus, live):
 
 def test_a_scrape_needs_the_token(prometheus):
     def outcomes():
+        """Ray's dashboard and autoscaler have endpoints too, which come up when they will."""
         targets = prometheus("targets")["activeTargets"]
-        known = targets and all(target["health"] != "unknown" for target in targets)
-        return known and {(target["scrapePool"], target["lastError"]) for target in targets}
+        answered = (t for t in targets if t["health"] != "unknown" and "dial" not in t["lastError"])
+        found = {(target["scrapePool"], target["lastError"]) for target in answered}
+        return len({pool for pool, _ in found}) == 2 and found
 
     refused = "server returned HTTP status 401 Unauthorized"
     assert wait_until(outcomes) == {("ray", ""), ("stranger", refused)}

@@ -113,6 +113,7 @@ def test_score_reads_back_every_object_that_sample_wrote(headrace, objects):
         ("run sequences env.reward=absent.py:f", "no file"),
         ("run sequences env.reward=broken.py:f", "SyntaxError"),
         ("run twice.yaml", "'seconds' is set twice"),
+        ("run hypergrid lr=1 lr=2", "use headrace sweep"),
         ("sample nowhere", "not a run folder"),
     ],
 )

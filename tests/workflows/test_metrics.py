@@ -115,7 +115,8 @@ def test_the_manual_names_every_metric():
 
 
 def test_the_report_names_the_bottleneck_any_restarts_and_the_dashboard(train):
-    result = train(GFlowNet(env=HyperGrid(dim=2, side=4)), steps=20, out="my run")
+    result = train(GFlowNet(env=HyperGrid(dim=2, side=4)), seconds=1.6, out="my run")
+    assert result.summary["bottleneck"].startswith(("learner:", "sampling:"))
     assert f"\nBottleneck   {result.summary['bottleneck']}\n\n" in result.report()
     assert result.report().endswith("headrace dashboard 'my run'")
     result.summary["restarts"] = 2

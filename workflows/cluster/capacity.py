@@ -5,10 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import ray
 import torch
-from ray._private.state import state
 
 from ..embedded import usable_cpus
 
@@ -49,7 +48,7 @@ class Capacity:
         ):
             time.sleep(0.05)
         possible: list[Resources] = []
-        for group in getattr(state.get_cluster_config(), "node_group_configs", ()):
+        for group in getattr(_state().get_cluster_config(), "node_group_configs", ()):
             count = MOST_NODES if group.max_count < 0 else min(group.max_count, MOST_NODES)
             possible += [dict(group.resources)] * count
         return cls(nodes, [*free_now().values()], possible or nodes)
@@ -62,7 +61,7 @@ class Capacity:
 
 def live_nodes() -> dict[str, Resources]:
     """By id."""
-    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return {node["NodeID"]: node["Resources"] for node in _state().node_table() if node["Alive"]}
 
 
 def reserved(resources: Resources) -> Resources:
@@ -71,7 +70,7 @@ def reserved(resources: Resources) -> Resources:
 
 def free_now() -> dict[str, Resources]:
     """By the node's id."""
-    return dict(state.available_resources_per_node())
+    return dict(_state().available_resources_per_node())
 
 
 def total(nodes: Sequence[Resources], name: str) -> float:
@@ -89,3 +88,9 @@ def spelled(resources: Resources) -> str:
     hidden = ("memory", "object_store_memory", "node:")
     shown = sorted((name, n) for name, n in resources.items() if n and not name.startswith(hidden))
     return ", ".join(f"{name}={n:g}" for name, n in shown) or "no CPU"
+
+
+def _state() -> Any:
+    from ray._private.state import state  # a plan needs no Ray
+
+    return state

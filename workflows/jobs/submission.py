@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -77,7 +78,7 @@ def submit(
     try:
         server.start(
             submission_id=job_id,
-            entrypoint=f"exec python -m {__package__}",
+            entrypoint=_entrypoint(),
             # Not working_dir, which a node deletes under any other node that shares its disk.
             runtime_env=runtime | {"py_modules": [server.upload(bundle.zipped(order))]},
             metadata={OUT: order.out},
@@ -91,6 +92,15 @@ def submit(
             folder.remove(order.marker)
         raise
     return job
+
+
+def _entrypoint() -> str:
+    """A Ray that was started as `.venv/bin/ray` does not have its own Python on the path."""
+    has_ray = shlex.quote("import importlib.util as u; assert u.find_spec('ray')")
+    return (
+        f"for py in python {shlex.quote(sys.executable)} python3; do "
+        f'"$py" -c {has_ray} 2>/dev/null && break; done; exec "$py" -m {__package__}'
+    )
 
 
 def _await_start(job: Job) -> None:

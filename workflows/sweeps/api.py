@@ -10,12 +10,10 @@ from typing import Any
 from ...envs import HeadraceError, InputError
 from ..api import PathLike
 from ..cluster.capacity import Capacity
-from ..cluster.connection import connected, would_embed
 from ..config import Config
 from ..folder import RunFolder
 from ..kinds import kind_of
 from ..options import Options
-from ..shipping import Parcel
 from ..workflow import Needs, Workflow
 from .folder import TRIALS, SweepFolder
 from .packing import Berth
@@ -95,6 +93,8 @@ def _train(
     address: str | None,
     say: Callable[[str], None],
 ) -> None:
+    from ..cluster.connection import connected, would_embed  # these import Ray
+    from ..shipping import Parcel
     from .trainable import Job
     from .tuning import require_shared, run_trials
 

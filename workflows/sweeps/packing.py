@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...envs import InputError
-from ..cluster.capacity import Capacity, Resources, room, spelled
+from ..cluster.capacity import Capacity, Resources, reserved, room, spelled
 from ..cluster.placement import Placement
 from ..options import Options
 from ..workflow import Needs
@@ -32,7 +32,7 @@ class Berth:
     def _one_process(cls, options: Options, needs: Needs, capacity: Capacity) -> "Berth":
         wants_gpu = options.wants_gpu
         asked = {"CPU": 1.0, "GPU": needs.actor_gpus or float(wants_gpu)}
-        asked = {name: n for name, n in (asked | options.learner_resources).items() if n}
+        asked = reserved(asked | options.learner_resources)
         if wants_gpu and "GPU" not in asked:
             raise InputError("device=cuda needs a GPU, but learner_resources allows none.")
         if options.device.startswith("cuda:") and options.device != "cuda:0":
