@@ -9,10 +9,8 @@ from ..models import Block
 from .orders import Badge, Order, Receipt
 from .peer import Peer, Pending
 
-QUICK_SECONDS = 0.125
-"""A block that takes less than this is doubled."""
 WORTHWHILE_GAIN = 1.3
-"""So is one that beat the best rate by this factor: each call of the reward has a fixed cost."""
+"""A block that beat the best rate by this factor is doubled: each call has a fixed cost."""
 
 
 class Sampler(Protocol):
@@ -54,7 +52,7 @@ class Actor:
         if order.hurried:
             self._next = self._request(store)
         block, failures = self.sampler.sample(order.size)
-        self._adapt(order.size, time.perf_counter() - began)
+        self._adapt(order, time.perf_counter() - began)
         block = block.with_items(version=np.full(len(block), order.version))
         sent = store.submit("put", block, Receipt(order.serial, self._waited, failures))
         due, self._sent = (self._sent, sent) if order.hurried else (sent, None)
@@ -70,9 +68,10 @@ class Actor:
     def _request(self, store: Peer) -> Pending:
         return store.submit("order", self._badge, self._wanted)
 
-    def _adapt(self, size: int, seconds: float) -> None:
+    def _adapt(self, order: Order, seconds: float) -> None:
         """Grow the block that this actor asks for."""
+        size, quick = order.size, order.quick_seconds
         rate = size / seconds
-        if seconds < QUICK_SECONDS or rate > WORTHWHILE_GAIN * self._best_rate:
-            self._wanted = max(self._wanted, size * (8 if seconds < QUICK_SECONDS / 8 else 2))
+        if seconds < quick or rate > WORTHWHILE_GAIN * self._best_rate:
+            self._wanted = max(self._wanted, size * (8 if seconds < quick / 8 else 2))
         self._best_rate = max(self._best_rate, rate)

@@ -30,6 +30,8 @@ class Order:
     version already."""
     hurried: bool = False
     """Whether to ask for the next order before starting on this one."""
+    quick_seconds: float = 0.0
+    """If it takes less than this, the next should be larger."""
 
 
 @dataclass(frozen=True)

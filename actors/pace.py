@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 DELIVERY_SECONDS = 0.06
 """Learner time in one delivery. A Ray call costs 1-2 ms, which this keeps to a few percent."""
+QUICK_SECONDS, BLOCKS_PER_SECOND = 0.125, 64
+"""Blocks grow until they take this long, and all actors together deliver no more than this many."""
 UNTIMED_UPDATES = 16
 MAX_UPDATES = 256
 
@@ -36,6 +38,10 @@ class Pace:
     @classmethod
     def unfed(cls, batch_size: int, timed: bool) -> "Pace":
         return cls(batch_size, UNTIMED_UPDATES, replay=0, actors=0, timed=timed, fed=False)
+
+    @property
+    def quick_seconds(self) -> float:
+        return max(QUICK_SECONDS, self.actors / BLOCKS_PER_SECOND)
 
     def delivery(self, step: int, update_seconds: float) -> int:
         """What the learner takes at once: whole batches, and few while the weights change fast."""

@@ -81,7 +81,8 @@ class Store:
                 return Order(size, serial, self._version, self._weights[turn])
             news, self._has[actor] = self._has[actor] != self._version, self._version
             hurried = self._pace.tight and self._pace.actors > 0
-            return Order(size, serial, self._version, self._weights if news else None, hurried)
+            weights = self._weights if news else None
+            return Order(size, serial, self._version, weights, hurried, self._pace.quick_seconds)
 
     def put(self, block: Block, receipt: Receipt) -> None:
         """Accept the samples of an order, stamped with the `version` that made them."""
