@@ -32,7 +32,7 @@ TICK_SECONDS, ROUND_SECONDS = 0.25, 2.0
 """The longest that the driver sleeps; and how often it looks for hung actors and for free room."""
 STRAGGLER_SECONDS, LOADING_SECONDS = 2.0, 120.0
 """A run starts without the actors that lack a place, or are still loading, after this much more."""
-STANDOFF_SECONDS = 15.0
+STANDOFF_SECONDS, YIELD_SECONDS = 6.0, 2.0
 """Two runs that each hold half of what they need would wait for ever, so they let go in turn."""
 CROWDED_CPUS = 0.125
 ANSWER_SECONDS, LAST_ANSWER_SECONDS = 3600.0, 20.0
@@ -288,9 +288,10 @@ class RayCrew:
     def _let_go(self) -> None:
         """Of whatever has no state to lose, unless it is only nodes that are lacking."""
         roster = self._roster
-        if roster.fits():
-            roster.vacate(roster.actors)
-            roster.vacate([s for s in roster.learners if not self._started])
+        idle = [*roster.actors, *(() if self._started else roster.learners)]
+        if roster.fits() and any(seat.node for seat in idle):
+            roster.vacate(idle)
+            time.sleep(YIELD_SECONDS)  # Ray does not serve requests in the order that they came
 
     def _form_team(self) -> None:
         lead, *others = learners = self._roster.learners
