@@ -1,7 +1,6 @@
 """Many actors, many learners, and what watching a run costs."""
 
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -96,25 +95,44 @@ def ceilings() -> None:
 
 
 def overhead() -> None:
-    """Updates/s in 31 s on the 20⁴ grid, as is and with no metric, evaluation or checkpoint."""
-    workflow, rates = GFlowNet(env=HyperGrid(dim=4, side=20, r0=1e-3)), {True: [], False: []}
-    log, save = Loop._log, Loop._save
-    for seed, watched in enumerate([True, False, False, True] * 2):
-        with ExitStack() as stack:
-            rarely = {} if watched else {"evaluate_every": 10**9}
-            if not watched:  # but for the last of each, which is off the clock
-                for name, last in [
-                    ("_log", lambda loop, now, *rest: now.spent >= 1 and log(loop, now, *rest)),
-                    ("_save", lambda loop, how, state: how != "running" and save(loop, how, state)),
-                ]:
-                    stack.enter_context(patch.object(Loop, name, last))
-            summary, _ = ours(workflow, seconds=31, seed=seed // 2, **rarely)
-        rates[watched].append(summary["steps"] / summary["train_seconds"])
-    cost = 1 - np.mean(rates[True]) / np.mean(rates[False])
-    table(
-        ["as is", "unwatched", "cost, of the means"],
-        [[spread(rates[True], ".1f"), spread(rates[False], ".1f"), f"{cost:.1%}"]],
-    )
+    """The share of updates/s lost on the 20⁴ grid, over 120 s, watched every other 0.5 s."""
+    rows = [
+        ["metrics and checkpoints", _cost_of_watching(evaluating=False)],
+        ["those and the exact TV", _cost_of_watching(evaluating=True)],
+    ]
+    table(["", "cost ± standard error"], rows)
+
+
+def _cost_of_watching(evaluating: bool) -> str:
+    """The machine's speed drifts by more than the cost, so the two alternate within one run.
+
+    Checkpoints and evaluations wait for a watched stretch, so those bear twice their usual share.
+    """
+    marks, log = [], Loop._log
+
+    def after_each_report(loop: Loop) -> None:
+        marks.append((loop.progress.updates, loop.progress.train_seconds))
+        watched = len(marks) % 2
+        own = {"checkpoint_seconds": 30 if watched else 1e9}
+        loop.options = loop.options.model_copy(update=own)
+        if not (watched and evaluating):
+            postponed.setdefault("at", loop._next_evaluation)
+            loop._next_evaluation = 1e9
+        else:
+            loop._next_evaluation = postponed.pop("at", loop._next_evaluation)
+
+    def log_if_watched(loop: Loop, report: Any, preview: Any) -> None:
+        if len(marks) % 2 or report.spent >= 1:
+            log(loop, report, preview)
+
+    postponed: dict[str, float] = {}
+    with patch.multiple(Loop, _stop_if_asked=after_each_report, _log=log_if_watched):
+        ours(GFlowNet(env=HyperGrid(dim=4, side=20, r0=1e-3)), seconds=120)
+    steps, seconds = np.diff(marks[20:221], axis=0).T
+    unwatched = steps[1::2].sum() / seconds[1::2].sum()
+    on, off = (steps / seconds / unwatched).reshape(-1, 2).T
+    cost = 1 - steps[::2].sum() / seconds[::2].sum() / unwatched
+    return f"{cost:.1%} ± {(off - on).std(ddof=1) / len(on) ** 0.5:.1%}"
 
 
 def learners() -> None:
