@@ -15,8 +15,9 @@ demo: install
 	$(BIN)/headrace run hypergrid
 	@echo "(after: source .venv/bin/activate)"
 
+# In the order of the folders, so that the long cluster tests do not come last.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # mypy finds the headrace namespace through a link to this folder.
 lint: install
