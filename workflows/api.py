@@ -65,9 +65,9 @@ def run(
     return with_warning(kind.result(folder, workflow))
 
 
-def check_options(workflow: Workflow, options: dict[str, Any]) -> Options:
+def check_options(workflow: Workflow, options: dict[str, Any], call: str = "run(...)") -> Options:
     for name in options.keys() & kind_of(workflow).workflow.model_fields:
-        raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of run(...).")
+        raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of {call}.")
     return Options(**options)
 
 

@@ -105,6 +105,9 @@ class RunFolder:
         trust = self.config_option() if code_in(self.config()) else ""
         return f"headrace resume {shlex.quote(str(self))}{trust}"
 
+    def read(self, name: str) -> bytes | None:
+        return self._files.read(name)
+
     def write(self, name: str, data: bytes) -> None:
         self._files.write(name, data)
 

@@ -19,17 +19,18 @@ from .workflow import Supervisor, Workflow
 def launch(workflow: Workflow, options: Options, folder: RunFolder, supervisor: Supervisor) -> None:
     began, config = time.perf_counter(), describe(workflow, options)
     saved, progress = folder.checkpoint() if folder.holds_run else {}, Progress()
+    summary = folder.summary()
     if saved:
         require_same_settings(workflow.fixed, folder.config(), config)
         supervisor.require_same(saved["problem"])
         progress = Progress(**saved["trainer"]["progress"])
-        if _is_finished(folder.summary(), options, saved["trainer"]):
+        if _is_finished(summary, options, saved["trainer"]):
             options.say(f"{folder} is finished; to go on, set a larger budget.")
             return
 
     blueprint = Blueprint(str(folder), supervisor.roles, options.seed, progress.updates)
     with assemble(blueprint, options) as crew:
-        setup = supervisor.begin(crew, saved or None, summary := folder.summary())
+        setup = supervisor.begin(crew, saved or None, summary)
         if setup.pace.batch_size < options.learners:
             raise InputError(
                 f"A batch of {setup.pace.batch_size} cannot be divided among {options.learners} "

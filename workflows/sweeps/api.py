@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from ...envs import HeadraceError, InputError
-from ..api import PathLike
+from ..api import PathLike, check_options
 from ..cluster.capacity import Capacity
 from ..config import Config
 from ..folder import RunFolder
@@ -41,10 +41,7 @@ def sweep(
     Each trial is a run folder in `out`. One that fails does not end the rest. `resume` skips the
     finished trials and continues the others. `options` are those of `run`.
     """
-    kind = kind_of(workflow)
-    for name in options.keys() & kind.workflow.model_fields:
-        raise InputError(f"{name} is a setting of {type(workflow).__name__}(...), not of sweep().")
-    quiet = Options(**options).quiet
+    kind, quiet = kind_of(workflow), check_options(workflow, options, "sweep()").quiet
     config = {"workflow": kind.name, **(arguments_of(workflow) or {}), **options}
     search = Search(over=over or {}, seeds=seeds, samples=samples)
     result = conduct(config, search, out, resume)

@@ -39,7 +39,7 @@ class SweepFolder:
             raise InputError(f"{self.path} holds a run, not a sweep. Choose another out.")
         with top.claimed(resume):
             if (manifest := self._manifest()) is None:
-                for name in (name for name in (TRIALS, MEANS) if self._read(name) is not None):
+                for name in filter(top.has, (TRIALS, MEANS)):
                     raise InputError(f"A sweep would overwrite {self / name}. Choose another out.")
             elif not resume:
                 raise InputError(
@@ -67,21 +67,10 @@ class SweepFolder:
 
     def write(self, name: str, text: str) -> None:
         """The file is replaced whole or not at all."""
-        (files, path), data = url_to_fs(self / name), text.encode(errors="replace")
-        if "://" in self.path:
-            files.pipe_file(path, data)
-        else:
-            RunFolder(self.path).write(name, data)
-
-    def _read(self, name: str) -> bytes | None:
-        files, path = url_to_fs(self / name)
-        try:
-            return bytes(files.cat_file(path))
-        except FileNotFoundError:
-            return None
+        RunFolder(self.path).write(name, text.encode(errors="replace"))
 
     def _manifest(self) -> dict[str, Any] | None:
-        if (text := self._read(MANIFEST)) is None:
+        if (text := RunFolder(self.path).read(MANIFEST)) is None:
             return None
         try:
             manifest = json.loads(text)
